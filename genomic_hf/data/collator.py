@@ -1,0 +1,28 @@
+"""Rows to a right-padded batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from genomic_hf.genome.labels import UNLABELLED
+
+_PADDING = {"input_ids": 1, "attention_mask": 0, "embeddings": 0, "labels": UNLABELLED}
+
+
+def collate(rows: list[dict[str, Any]]) -> dict[str, Tensor]:
+    columns = {
+        name: [torch.as_tensor(row[name]) for row in rows] for name in _PADDING if name in rows[0]
+    }
+    if "input_ids" in columns and "attention_mask" not in columns:
+        columns["attention_mask"] = [torch.ones_like(ids) for ids in columns["input_ids"]]
+    return {name: _pad(tensors, _PADDING[name]) for name, tensors in columns.items()}
+
+
+def _pad(tensors: list[Tensor], value: int) -> Tensor:
+    if all(len(tensor) == len(tensors[0]) for tensor in tensors):
+        return torch.stack(tensors)
+    return pad_sequence(tensors, batch_first=True, padding_value=value)

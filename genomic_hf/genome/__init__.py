@@ -1,0 +1,1 @@
+"""Genomes, annotations, intervals and tracks. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Launch profiles, DeepSpeed configs, devices and the memory plan."""

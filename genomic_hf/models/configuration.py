@@ -1,0 +1,146 @@
+"""`Evo2Config`, and the name of the layer that a head reads."""
+
+import re
+from typing import Any, NamedTuple
+
+from huggingface_hub.dataclasses import strict
+from transformers import PreTrainedConfig
+
+from genomic_hf.errors import InputError
+from genomic_hf.files import FORMAT_VERSION, check_format_version
+from genomic_hf.ops.fp8 import FP8_MODES
+
+STRIPE = ("short", "medium", "long", "attention", "short", "medium", "long")
+ARCHITECTURE_FIELDS = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "block_types",
+    "projection_filter_length",
+    "short_filter_length",
+    "short_filter_groups",
+    "medium_filter_length",
+    "medium_filter_groups",
+    "state_size",
+    "rms_norm_eps",
+    "rotary_scaling",
+    "fp8_scales",
+)
+
+
+class Tap(NamedTuple):
+    """Where features are read: a block's output, or its MLP's output before the residual sum."""
+
+    block: int
+    mlp: bool = False
+
+    @classmethod
+    def parse(cls, layer: str | int, num_blocks: int) -> "Tap":
+        match = re.fullmatch(r"(?:blocks\.)?([0-9]+)(\.mlp\.l3)?", str(layer).strip())
+        if not match or int(match[1]) >= num_blocks:
+            raise InputError(
+                f"Unknown layer {layer!r}. Give a block from 0 to {num_blocks - 1} as N, "
+                "blocks.N or blocks.N.mlp.l3."
+            )
+        return cls(int(match[1]), bool(match[2]))
+
+    def __str__(self) -> str:
+        return f"blocks.{self.block}" + (".mlp.l3" if self.mlp else "")
+
+
+@strict
+class Evo2Config(PreTrainedConfig):
+    """The StripedHyena 2 architecture. The defaults are those of `evo2_7b_base`.
+
+    Args:
+        block_types: `short`, `medium`, `long` or `attention` for each block; Arc's stripe if unset.
+        rotary_scaling: Positions are divided by it.
+        fp8_scales: Input and weight scale by block index, for models that need FP8 projections.
+        fp8: How those projections run: `auto`, `native`, `emulated` or `off`.
+        release: The name of Arc's release that these weights were converted from.
+        base_fingerprint: A hash of the backbone's weights as they were loaded.
+        exon_layer: The layer that an exon head reads; 26 of 32 blocks up, in proportion, if unset.
+        pos_weight: The weight of exon bases in the loss.
+        exon_calibration: Window, threshold and decoder, as fitted after training.
+        exon_training: What the head was trained on, for the card and for leak warnings.
+    """
+
+    model_type = "evo2"
+    keys_to_ignore_at_inference = ["cache"]
+
+    vocab_size: int = 512
+    hidden_size: int = 4096
+    intermediate_size: int = 11008
+    num_hidden_layers: int = 32
+    num_attention_heads: int = 32
+    block_types: list[str] | None = None
+    projection_filter_length: int = 3
+    short_filter_length: int = 7
+    short_filter_groups: int = 256
+    medium_filter_length: int = 128
+    medium_filter_groups: int = 256
+    state_size: int = 16
+    rms_norm_eps: float = 1e-6
+    rotary_base: float | int = 10000.0
+    rotary_scaling: float | int = 1.0
+    max_position_embeddings: int = 32768
+    fp8_scales: dict[str, list[float]] | None = None
+    fp8: str = "auto"
+    release: str | None = None
+    base_fingerprint: str | None = None
+    exon_layer: str | int | None = None
+    pos_weight: float | int = 1.0
+    exon_calibration: dict[str, Any] | None = None
+    exon_training: dict[str, Any] | None = None
+    format_version: int = FORMAT_VERSION
+    use_cache: bool = True
+    pad_token_id: int | None = 1
+    bos_token_id: int | None = None
+    eos_token_id: int | None = 0
+    tie_word_embeddings: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        check_format_version(self.format_version, "This model")
+        if self.block_types is None:
+            self.block_types = [STRIPE[i % len(STRIPE)] for i in range(self.num_hidden_layers)]
+        # The library builds the generation cache from these two.
+        self.layer_types = [
+            "full_attention" if kind == "attention" else "linear_attention"
+            for kind in self.block_types
+        ]
+        self.number_of_conv_states = 2
+        super().__post_init__(**kwargs)
+
+    @classmethod
+    def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
+        from genomic_hf.models.sources import builtin_config, is_builtin
+
+        if is_builtin(name):
+            return cls.from_dict(builtin_config(name).to_dict(), **kwargs)
+        return super().from_pretrained(name, *args, **kwargs)
+
+    @property
+    def tap(self) -> Tap:
+        default = self.num_hidden_layers * 26 // 32
+        layer = default if self.exon_layer is None else self.exon_layer
+        return Tap.parse(layer, self.num_hidden_layers)
+
+    @property
+    def blocks(self) -> list[str]:
+        return list(self.block_types or ())
+
+    def validate_architecture(self) -> None:
+        if len(self.blocks) != self.num_hidden_layers or not set(self.blocks) <= set(STRIPE):
+            raise ValueError(
+                f"block_types must name one of {sorted(set(STRIPE))} for each of "
+                f"{self.num_hidden_layers} blocks, not {self.block_types}."
+            )
+        divisors = (2 * self.num_attention_heads, self.short_filter_groups, self.medium_filter_groups)
+        if any(divisor < 1 or self.hidden_size % divisor for divisor in divisors):
+            raise ValueError(
+                f"hidden_size {self.hidden_size} must be a multiple of twice the heads and of the "
+                f"short and medium filter groups: {divisors}."
+            )
+        if self.fp8 not in FP8_MODES:
+            raise ValueError(f"fp8 must be one of {FP8_MODES}, not {self.fp8!r}.")

@@ -1,0 +1,213 @@
+"""The parts of a block: norm, MLP, rotary attention and the Hyena operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Cache
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from genomic_hf.models.configuration import Evo2Config
+from genomic_hf.ops.fir import fir
+from genomic_hf.ops.fp8 import choose_fp8_backend, fp8_linear
+from genomic_hf.ops.hyena import Filters, hyena
+from genomic_hf.ops.modal import modal_state, modal_steps
+
+
+def normalize(x: Tensor, eps: float = 1e-6) -> Tensor:
+    """Divide by the root mean square plus `eps`, which Evo 2 keeps outside the root."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide)
+    return x * (norm * x.shape[-1] ** -0.5 + eps).reciprocal().to(x.dtype)
+
+
+class Evo2RMSNorm(nn.Module):
+    def __init__(self, config: Evo2Config) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(config.hidden_size))
+        self.eps = config.rms_norm_eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(x, self.eps) * self.weight
+
+
+class Evo2MLP(nn.Module):
+    def __init__(self, config: Evo2Config, layer_idx: int) -> None:
+        super().__init__()
+        self.gate_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
+        self.up_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
+        self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size, bias=False)
+        self.activation = nn.GELU() if layer_idx == 0 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Float32Buffers(nn.Module):
+    """Its buffers follow the model's device but not its dtype.
+
+    Poles, residues and rotary frequencies are buffers because DeepSpeed casts every parameter.
+    """
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, moved in list(self.named_buffers(recurse=False)):
+            if moved.element_size() < before[name].element_size():
+                setattr(self, name, before[name].to(moved.device, torch.float32))
+        return self
+
+
+class Evo2Attention(Float32Buffers):
+    inv_freq: Tensor
+
+    def __init__(self, config: Evo2Config, layer_idx: int) -> None:
+        super().__init__()
+        self.config, self.layer_idx, self.is_causal = config, layer_idx, True
+        width = config.hidden_size
+        self.head_dim = width // config.num_attention_heads
+        self.q_proj = nn.Linear(width, width, bias=False)
+        self.k_proj = nn.Linear(width, width, bias=False)
+        self.v_proj = nn.Linear(width, width, bias=False)
+        self.out_proj = nn.Linear(width, width)
+        # Stored, not derived: some releases were trained with rounded frequencies.
+        self.register_buffer("inv_freq", torch.empty(self.head_dim // 2, dtype=torch.float32))
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None, position_ids: Tensor, cache: Cache | None
+    ) -> Tensor:
+        heads = (*x.shape[:2], -1, self.head_dim)
+        angles = (position_ids.float() / self.config.rotary_scaling)[..., None, None] * self.inv_freq
+        cos, sin = angles.cos(), angles.sin()
+        query = _rotate(self.q_proj(x).view(heads), cos, sin).transpose(1, 2)
+        key = _rotate(self.k_proj(x).view(heads), cos, sin).transpose(1, 2)
+        value = self.v_proj(x).view(heads).transpose(1, 2)
+        if cache is not None:
+            key, value = cache.update(key, value, self.layer_idx)
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(
+            self.config._attn_implementation, _eager_attention
+        )
+        y, _ = attend(self, query, key, value, mask, scaling=self.head_dim**-0.5)
+        return self.out_proj(y.reshape(*x.shape))
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, dim=-1)
+    cos, sin = cos.to(x.dtype), sin.to(x.dtype)
+    halves = (first * cos).addcmul(second, -sin), (second * cos).addcmul(first, sin)
+    return torch.cat(halves, dim=-1)
+
+
+def _eager_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float
+) -> tuple[Tensor, Tensor]:
+    weights = F.softmax(query @ key.mT * scaling + mask, dim=-1, dtype=torch.float32)
+    return (weights.to(value.dtype) @ value).transpose(1, 2), weights
+
+
+class Fp8Linear(nn.Linear):
+    """A projection that was trained in FP8 and is only right in FP8."""
+
+    def __init__(self, config: Evo2Config, scales: list[float]) -> None:
+        super().__init__(config.hidden_size, 3 * config.hidden_size, bias=False)
+        self.mode, self.scales = config.fp8, (scales[0], scales[1])
+
+    def forward(self, input: Tensor) -> Tensor:
+        backend = choose_fp8_backend(self.mode, input.device)
+        return fp8_linear(input, self.weight, self.scales, backend)
+
+
+class Evo2Hyena(Float32Buffers):
+    """Filters are in lag order, and `in_proj` gives x2, x1 and v as thirds."""
+
+    log_poles: Tensor
+    residues: Tensor
+
+    def __init__(self, config: Evo2Config, layer_idx: int) -> None:
+        super().__init__()
+        self.layer_idx, self.kind = layer_idx, config.blocks[layer_idx]
+        width = config.hidden_size
+        self.in_proj = (
+            Fp8Linear(config, config.fp8_scales[str(layer_idx)])
+            if config.fp8_scales and config.fp8 != "off"
+            else nn.Linear(width, 3 * width, bias=False)
+        )
+        self.out_proj = nn.Linear(width, width)
+        self.short_filter = nn.Parameter(torch.empty(3, width, config.projection_filter_length))
+        if self.kind == "long":
+            for name in ("log_poles", "residues"):
+                self.register_buffer(name, torch.empty(width, config.state_size, dtype=torch.float32))
+        else:
+            groups = getattr(config, f"{self.kind}_filter_groups")
+            length = getattr(config, f"{self.kind}_filter_length")
+            self.taps = nn.Parameter(torch.empty(groups, length))
+        self.skip = None if self.kind == "short" else nn.Parameter(torch.empty(width))
+
+    def forward(self, x: Tensor, padding_mask: Tensor | None, cache: Cache | None) -> Tensor:
+        if padding_mask is not None:
+            x = x * padding_mask[..., None].to(x.dtype)
+        if self.kind == "long":
+            # Training can push a pole above 1, and its filter would then grow without bound.
+            poles = self.log_poles.clamp(max=0) if self.log_poles.requires_grad else self.log_poles
+            filters = Filters(self.short_filter, None, poles, self.residues, self.skip)
+        else:
+            filters = Filters(self.short_filter, self.taps, skip=self.skip)
+        if cache is None:
+            return self.out_proj(hyena(self.in_proj(x), filters))
+        projected = self.in_proj(x)
+        with torch.autocast(x.device.type, enabled=False):
+            mixed = self._continue(projected, filters, cache)
+        return self.out_proj(mixed)
+
+    def _continue(self, projected: Tensor, filters: Filters, cache: Cache) -> Tensor:
+        started = cache.has_previous_state(self.layer_idx, 0)
+        short = filters.short.flatten(0, 1)
+        x2, x1, v = self._fir_with_history(projected, short, cache, 0).chunk(3, dim=2)
+        z = x1 * v
+        if filters.taps is not None:
+            return x2 * filters.add_skip(self._fir_with_history(z, filters.taps, cache, 1), z)
+        if started:
+            state = cache.layers[self.layer_idx].recurrent_states[0]
+            y, state = modal_steps(z, self.log_poles, self.residues, state)
+            y = filters.add_skip(y, z)
+        else:
+            y, state = filters.convolve(z), modal_state(z, self.log_poles)
+        cache.update_recurrent_state(state, self.layer_idx)
+        return x2 * y
+
+    def _fir_with_history(self, x: Tensor, taps: Tensor, cache: Cache, slot: int) -> Tensor:
+        groups, count = taps.shape
+        history = cache.update_conv_state(x.mT, self.layer_idx, slot, conv_kernel_size=count)
+        if x.shape[1] > 1:
+            return fir(history.mT, taps)[:, -x.shape[1] :]
+        recent = history[..., -count:].unflatten(1, (groups, -1))
+        return (recent @ taps.flip(1)[..., None].to(x.dtype)).view(x.shape)
+
+
+class Evo2Block(GradientCheckpointingLayer):
+    def __init__(self, config: Evo2Config, layer_idx: int) -> None:
+        super().__init__()
+        self.is_attention = config.blocks[layer_idx] == "attention"
+        self.pre_norm = Evo2RMSNorm(config)
+        self.mixer = (Evo2Attention if self.is_attention else Evo2Hyena)(config, layer_idx)
+        self.post_norm = Evo2RMSNorm(config)
+        self.mlp = Evo2MLP(config, layer_idx)
+
+    def forward(
+        self,
+        x: Tensor,
+        padding_mask: Tensor | None = None,
+        causal_mask: Any = None,
+        position_ids: Tensor | None = None,
+        cache: Cache | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The block's output, and the MLP's output that went into it."""
+        context = (causal_mask, position_ids) if self.is_attention else (padding_mask,)
+        x = x + self.mixer(self.pre_norm(x), *context, cache)
+        update = self.mlp(self.post_norm(x))
+        return x + update, update

@@ -1,0 +1,59 @@
+"""int8 and NF4 weights through bitsandbytes."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import BitsAndBytesConfig
+
+from genomic_hf.errors import InputError
+from genomic_hf.models.configuration import Evo2Config
+
+
+def check_quantize(quantize: str | None) -> None:
+    if quantize not in (None, "int8", "nf4"):
+        raise InputError(f"--quantize must be int8 or nf4, not {quantize!r}.")
+    if quantize and find_spec("bitsandbytes") is None:
+        raise InputError("--quantize needs bitsandbytes: install the `quantize` extra.")
+
+
+def quantization_config(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig:
+    check_quantize(quantize)
+    if quantize == "int8":
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+
+
+def unquantized_modules(config: Evo2Config) -> list[str]:
+    fp8_blocks = (config.fp8_scales or {}) if config.fp8 != "off" else {}
+    return ["lm_head", "classifier", *(f"layers.{index}.mixer.in_proj" for index in fp8_blocks)]
+
+
+def adapt_quantized_layers(model: nn.Module) -> None:
+    import bitsandbytes as bnb
+
+    for module in model.modules():
+        if isinstance(module, bnb.nn.Linear4bit):
+            # Otherwise one evaluation pass repacks the weight for a kernel with no gradient.
+            module.support_avx512bf16_for_cpu = False
+        elif isinstance(module, bnb.nn.Linear8bitLt):
+            module.forward = MethodType(_row_scaled_int8, module)
+
+
+def _row_scaled_int8(self: Any, x: Tensor) -> Tensor:
+    """bitsandbytes casts inputs to float16, which Evo 2's late activations overflow."""
+    import bitsandbytes as bnb
+
+    self.state.is_training = self.training
+    if self.weight.CB is not None:
+        self.init_8bit_state()
+    norm = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True, dtype=torch.float32)
+    scale = torch.exp2((norm * x.shape[-1] ** -0.5).clamp(min=1e-30).log2().ceil()).to(x.dtype)
+    y = bnb.matmul(x / scale, self.weight, state=self.state) * scale
+    return y if self.bias is None else y + self.bias.to(y.dtype)

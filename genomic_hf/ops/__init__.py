@@ -1,0 +1,1 @@
+"""Causal convolutions and other kernels, each beside its naive form."""

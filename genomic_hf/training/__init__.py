@@ -1,0 +1,1 @@
+"""Arguments, trainers, metrics and whole training jobs."""
