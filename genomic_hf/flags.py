@@ -85,8 +85,12 @@ def _refuse(message: str) -> NoReturn:
 def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> dict[str, Any]:
     namespace, unknown = parser.parse_known_args(argv)
     if unknown:
-        close = get_close_matches(unknown[0].partition("=")[0], parser._option_string_actions, 1, 0.75)
-        _refuse(f"Unknown argument {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
+        close = get_close_matches(
+            unknown[0].partition("=")[0], parser._option_string_actions, 1, 0.75
+        )
+        _refuse(
+            f"Unknown argument {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else "")
+        )
     return vars(namespace)
 
 
@@ -97,7 +101,11 @@ def _as_argv(path: Path, parser: argparse.ArgumentParser) -> list[str]:
         action = parser._option_string_actions.get(f"--{name}")
         if value is None:
             continue
-        if action is not None and action.dest == "resume_from_checkpoint" and isinstance(value, bool):
+        if (
+            action is not None
+            and action.dest == "resume_from_checkpoint"
+            and isinstance(value, bool)
+        ):
             argv += [f"--{name}"] * value
         elif value is False and action is not None and "no" in (action.choices or ()):
             argv.append(f"--{name}=no")  # YAML reads no and off as false.

@@ -132,7 +132,9 @@ class DeviceOptions(ArithmeticOptions):
     """For commands that run a model without training it."""
 
     dtype: str | None = flag(
-        None, "Default: bfloat16 on a GPU, else the model's own.", choices=["bfloat16", "float32", "float16"]
+        None,
+        "Default: bfloat16 on a GPU, else the model's own.",
+        choices=["bfloat16", "float32", "float16"],
     )
     use_cpu: bool = flag(False, "Use the CPU even if there is a GPU.")
     batch_size: int | None = flag(None, "Windows at a time. Default: about 8192 bases' worth.")

@@ -19,7 +19,9 @@ Result = TypeVar("Result")
 
 
 def rank() -> int:
-    return distributed.get_rank() if distributed.is_initialized() else int(os.environ.get("RANK", 0))
+    return (
+        distributed.get_rank() if distributed.is_initialized() else int(os.environ.get("RANK", 0))
+    )
 
 
 def world_size() -> int:

@@ -43,7 +43,9 @@ class Corpus:
             exonic += int(iv.covered(labelled.exons, ranges).sum())
             unknown += int(iv.covered(labelled.genome.unknown, ranges).sum())
         for span in spans:
-            hasher.update(iv.clip(self.genomes[span.genome].exons, *span[2:]) - np.int64(span.start))
+            hasher.update(
+                iv.clip(self.genomes[span.genome].exons, *span[2:]) - np.int64(span.start)
+            )
         return {
             "sequences": len({span[:2] for span in spans}),
             "names": describe_spans(spans, self.genomes),
@@ -96,7 +98,10 @@ def language_corpus(options: SplitOptions) -> Corpus:
 
 def annotated_genomes(options: AnnotatedGenomeOptions) -> Corpus:
     """The genomes, with only those splits that a sheet names."""
-    checks: dict[str, Any] = {"feature": options.feature, "skip_assembly_check": options.skip_assembly_check}
+    checks: dict[str, Any] = {
+        "feature": options.feature,
+        "skip_assembly_check": options.skip_assembly_check,
+    }
     if options.genomes is None:
         if (options.fasta is None) != (options.annotation is None):
             raise InputError("--fasta and --annotation go together; give both.")

@@ -89,7 +89,9 @@ def with_reader(dataset: Dataset, reader: Any) -> Dataset:
 
 def reader_of(dataset: Any) -> Any:
     """The reader behind one of our datasets, or None for anyone else's."""
-    reader = dataset.format["format_kwargs"].get("transform") if isinstance(dataset, Dataset) else None
+    reader = (
+        dataset.format["format_kwargs"].get("transform") if isinstance(dataset, Dataset) else None
+    )
     return reader if hasattr(reader, "corpus") else None
 
 

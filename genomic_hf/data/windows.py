@@ -70,7 +70,9 @@ def sample_spans(spans: list[Span], most_bases: int, block: int) -> list[Span]:
     chosen = iv.merge(np.stack([starts, starts + block], axis=1).astype(np.int64))
     sampled, passed = [], 0
     for span in spans:
-        for start, end in (iv.clip(chosen, passed, passed + span.length) + span.start - passed).tolist():
+        for start, end in (
+            iv.clip(chosen, passed, passed + span.length) + span.start - passed
+        ).tolist():
             sampled.append(span._replace(start=start, end=end))
         passed += span.length
     return sampled

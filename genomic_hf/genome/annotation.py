@@ -80,9 +80,13 @@ def read_table(path: Path) -> Iterator[tuple[int, list[bytes]]]:
     first = True
     for number, line in read_lines(path):
         line = line.strip().removeprefix(b"\xef\xbb\xbf")  # Joined files keep their marks.
-        if line[:1] in (b"#", b">", b"") or line.startswith((b'"#', b"track ", b"track\t", b"browser ")):
+        if line[:1] in (b"#", b">", b"") or line.startswith(
+            (b'"#', b"track ", b"track\t", b"browser ")
+        ):
             if line.startswith(b">") and first:
-                raise at_line(path, number, "this is FASTA, not an annotation; are the files swapped")
+                raise at_line(
+                    path, number, "this is FASTA, not an annotation; are the files swapped"
+                )
             if line.upper().startswith((b">", b"##FASTA")):
                 return
             continue
@@ -109,7 +113,9 @@ def _read_rows(path: Path) -> Rows:
             is_gff, columns = looks_like_gff(fields), len(fields)
             if not is_gff and not looks_like_bed(fields):
                 shown = quoted(b" ".join(fields))
-                raise at_line(path, number, f"{shown} is not a row of GTF, GFF or BED, or has too few columns")
+                raise at_line(
+                    path, number, f"{shown} is not a row of GTF, GFF or BED, or has too few columns"
+                )
         if is_gff:
             add_gff_row(rows, number, fields)
         else:
@@ -117,7 +123,9 @@ def _read_rows(path: Path) -> Rows:
     return rows
 
 
-def _choose(table: NDArray[np.int64], rows: Rows, feature: str) -> tuple[NDArray[np.bool_], list[str]]:
+def _choose(
+    table: NDArray[np.int64], rows: Rows, feature: str
+) -> tuple[NDArray[np.bool_], list[str]]:
     transcript, kind = table[:, 1], table[:, 2]
     if feature == "cds":
         return kind == CDS, []
@@ -128,7 +136,9 @@ def _choose(table: NDArray[np.int64], rows: Rows, feature: str) -> tuple[NDArray
     stand_in = (kind != EXON) & ~has_exons[transcript]
     shared = [t for group in rows.also_in if has_exons[group].any() for t in group]
     count = len(np.setdiff1d(transcript[stand_in], shared))
-    notes = [f"{count:,} transcripts have no exon rows; their CDS, UTR and stop codon rows are used."]
+    notes = [
+        f"{count:,} transcripts have no exon rows; their CDS, UTR and stop codon rows are used."
+    ]
     return (kind == EXON) | stand_in, notes if count else []
 
 
@@ -149,5 +159,7 @@ def _nothing_to_label(rows: Rows, feature: str) -> InputError:
             f"{rows.path} has no CDS rows (in BED, no thick part). Use --feature exon to take its "
             "rows as they are."
         )
-    found = some((f"{decode(name)} ({count})" for name, count in rows.other_types.most_common()), 12)
+    found = some(
+        (f"{decode(name)} ({count})" for name, count in rows.other_types.most_common()), 12
+    )
     return InputError(f"{rows.path} has no exon or CDS rows. Types found: {found or 'none'}.")

@@ -31,11 +31,17 @@ def _blocks(
     rows: Rows, line: int, fields: list[bytes], start: int, end: int
 ) -> list[tuple[int, int]]:
     if len(fields) < 12:
-        if len(fields) >= 10 and fields[9].strip().lstrip(b"0").isdigit() and int(fields[9][:16]) > 1:
+        if (
+            len(fields) >= 10
+            and fields[9].strip().lstrip(b"0").isdigit()
+            and int(fields[9][:16]) > 1
+        ):
             raise at_line(rows.path, line, "the row has several blocks but not their starts")
         return [(start, end)]
     try:
-        sizes, starts = ([int(n) for n in field.strip(b' ,"').split(b",")] for field in fields[10:12])
+        sizes, starts = (
+            [int(n) for n in field.strip(b' ,"').split(b",")] for field in fields[10:12]
+        )
         blocks = [(start + at, start + at + size) for at, size in zip(starts, sizes, strict=True)]
         fits = len(blocks) == int(fields[9]) and all(start <= a <= b <= end for a, b in blocks)
     except ValueError:

@@ -83,4 +83,6 @@ def _bad_letter(text: bytes, path: Path, line: int) -> InputError:
         hint = "; this looks like an alignment, whose gaps would shift every coordinate"
     else:
         hint = "; a line end is missing before a header" if letter == b">" else ""
-    return at_line(path, line + text.count(b"\n", 0, index), f"{quoted(letter)} is not a base{hint}")
+    return at_line(
+        path, line + text.count(b"\n", 0, index), f"{quoted(letter)} is not a base{hint}"
+    )

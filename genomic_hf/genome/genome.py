@@ -87,7 +87,9 @@ class Genome:
 
     def describe(self, span: Span) -> str:
         name, (start, end) = self.names[span.sequence], self.local(span)
-        return name if span == self.whole(span.sequence, span.genome) else f"{name}:{start + 1}-{end}"
+        return (
+            name if span == self.whole(span.sequence, span.genome) else f"{name}:{start + 1}-{end}"
+        )
 
     def segments(self, span: Span) -> iv.Intervals:
         """The stretches of `span` between assembly gaps."""
@@ -126,9 +128,13 @@ def _prepare(path: Path, folder: Path) -> None:
     runs = [iv.as_intervals([])]
     with (folder / "bases").open("rb") as bases:
         while block := bases.read(BLOCK):
-            runs.append(iv.from_mask(np.frombuffer(block, np.uint8) == N, bases.tell() - len(block)))
+            runs.append(
+                iv.from_mask(np.frombuffer(block, np.uint8) == N, bases.tell() - len(block))
+            )
     unknown = iv.merge(np.concatenate(runs))
     if iv.total(unknown) == sum(lengths):
         raise InputError(f"{path} holds no A, C, G or T.")
     np.save(folder / "unknown.npy", unknown)
-    files.write_json(folder / "index.json", {"names": names, "lengths": lengths, "digests": digests})
+    files.write_json(
+        folder / "index.json", {"names": names, "lengths": lengths, "digests": digests}
+    )

@@ -15,7 +15,9 @@ _CDS_TYPES = {b"cds", b"coding_exon", b"stop_codon", b"so:0000316"}
 _UTR_TYPE = re.compile(rb"((five|three)[_ -]prime|[35]'?)?[_ -]?utr(_?[35])?|so:000020[345]")
 _TRANSCRIPT_ID = re.compile(rb'(?:^|[; ])transcript_id +"*([^";]+)')
 _PARENT = re.compile(rb"(?:^|;) *Parent=([^;]+)", re.IGNORECASE)
-_GROUP = re.compile(rb'(?:^|; *)(?:ID=|(?:transcript|sequence|gene_id|transcriptId) +"*)([^";]+)', re.I)
+_GROUP = re.compile(
+    rb'(?:^|; *)(?:ID=|(?:transcript|sequence|gene_id|transcriptId) +"*)([^";]+)', re.I
+)
 _VALID_STRANDS = {b"+", b"-", b".", b"?", b""}
 
 

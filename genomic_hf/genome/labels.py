@@ -75,7 +75,9 @@ def label_genome(
     if bare := sorted(set(range(len(genome.names))) - set(usable)):
         bases = int(np.diff(genome.offsets)[bare].sum())
         names = some(genome.names[index] for index in bare)
-        notes.append(f"Left out {len(bare):,} sequences ({bases:,} bases) with no annotation: {names}.")
+        notes.append(
+            f"Left out {len(bare):,} sequences ({bases:,} bases) with no annotation: {names}."
+        )
     notes.append(_check_assembly(_placed(parsed.introns, found), genome, skip_assembly_check))
     exons = iv.subtract(_positions(_placed(parsed.intervals, found), genome), genome.unknown)
     return LabelledGenome(
@@ -108,9 +110,13 @@ def _check_assembly(introns: NDArray[np.int64], genome: Genome, go_on: bool) -> 
     """The wrong assembly gives labels that look fine, but its introns are not GT..AG."""
     introns = introns[introns[:, 2] <= np.diff(genome.offsets)[introns[:, 0]]]
     sequences, canonical = [], []
-    for sequence, start, end, strand in introns[:: len(introns) // _MOST_INTRONS_CHECKED + 1].tolist():
+    for sequence, start, end, strand in introns[
+        :: len(introns) // _MOST_INTRONS_CHECKED + 1
+    ].tolist():
         offset = int(genome.offsets[sequence])
-        ends = b"".join(genome.fetch(offset + at, offset + at + 2).tobytes() for at in (start, end - 2))
+        ends = b"".join(
+            genome.fetch(offset + at, offset + at + 2).tobytes() for at in (start, end - 2)
+        )
         if N not in ends:
             sequences.append(sequence)
             canonical.append(ends in _CANONICAL[strand])

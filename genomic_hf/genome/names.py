@@ -103,7 +103,9 @@ def _read_aliases(path: Path) -> list[list[str]]:
             names = [cell.strip(' "') for cell in cells]
             if len(names) >= 9 and re.search(r"molecule|scaffold|patch", names[1]):
                 names = [names[column] for column in _NCBI_NAME_COLUMNS if column < len(names)]
-            elif len(names) == 3 and re.fullmatch(r"((refseq|genbank|ensembl|assembly|ucsc),?)+", names[2]):
+            elif len(names) == 3 and re.fullmatch(
+                r"((refseq|genbank|ensembl|assembly|ucsc),?)+", names[2]
+            ):
                 names = names[:2]  # The third column of UCSC's table names the source.
             groups.append([name for name in names if name not in ("", "na")])
     if not any(len(group) > 1 for group in groups):

@@ -28,7 +28,14 @@ class Rows:
         self.also_in: list[list[int]] = []  # the transcripts that share one CDS or UTR row
 
     def add(
-        self, line: int, name: bytes, parents: list[bytes], kind: int, strand: int, start: int, end: int
+        self,
+        line: int,
+        name: bytes,
+        parents: list[bytes],
+        kind: int,
+        strand: int,
+        start: int,
+        end: int,
     ) -> None:
         sequence = self.sequences.setdefault(name, len(self.sequences))
         if end > self.furthest.get(sequence, (-1,))[0]:
@@ -44,7 +51,9 @@ class Rows:
         first, last = first.strip(), last.strip()
         for text in (first, last):
             if not text.isdigit() or len(text) > 15 or int(text) > LARGEST_COORDINATE:
-                problem = f"the coordinate {quoted(text)} is not a whole number from {lowest} to 2^40"
+                problem = (
+                    f"the coordinate {quoted(text)} is not a whole number from {lowest} to 2^40"
+                )
                 raise at_line(self.path, line, problem)
         start, end = int(first), int(last)
         if start > end:

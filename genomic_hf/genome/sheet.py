@@ -40,14 +40,19 @@ def read_sheet(path: Path) -> list[SheetRow]:
         if len(cells) > len(header) or not all(row.get(column) for column in _REQUIRED):
             raise at_line(path, line, f"the row must give {', '.join(header)}")
         if row["split"].lower() not in _SPLITS:
-            raise at_line(path, line, f"the split {row['split']!r} is not train, validation or test")
+            raise at_line(
+                path, line, f"the split {row['split']!r} is not train, validation or test"
+            )
         if any(row["name"] == other.name for other in rows):
             raise at_line(path, line, f"the name {row['name']!r} is used twice")
         fasta, annotation, aliases = (
-            path.parent / Path(row[column]).expanduser() for column in ("fasta", "annotation", "aliases")
+            path.parent / Path(row[column]).expanduser()
+            for column in ("fasta", "annotation", "aliases")
         )
         split = _SPLITS[row["split"].lower()]
-        rows.append(SheetRow(row["name"], fasta, annotation, split, aliases if row["aliases"] else None))
+        rows.append(
+            SheetRow(row["name"], fasta, annotation, split, aliases if row["aliases"] else None)
+        )
     if not rows:
         raise InputError(f"{path} lists no genomes.")
     return rows

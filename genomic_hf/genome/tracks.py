@@ -21,7 +21,9 @@ from genomic_hf.genome.textfile import at_line, decode
 def read_regions(regions: str, matcher: NameMatcher) -> list[Span]:
     """From a BED file, or from comma-separated names and `name:start-end`."""
     path = Path(regions)
-    if not (regions.lower().endswith((".bed", ".bed.gz")) or (len(regions) < 255 and path.is_file())):
+    if not (
+        regions.lower().endswith((".bed", ".bed.gz")) or (len(regions) < 255 and path.is_file())
+    ):
         return merge_spans(matcher.spans(regions))
     spans, rows = [], Rows(path)
     for line, fields in read_table(path):
@@ -57,7 +59,9 @@ def write_bigwig(
                 at = known + (start - genome.offsets[sequence])
                 written += len(known)
                 name = repeat(genome.names[sequence])
-                yield zip(name, at.tolist(), (at + 1).tolist(), values[known].tolist(), strict=False)
+                yield zip(
+                    name, at.tolist(), (at + 1).tolist(), values[known].tolist(), strict=False
+                )
         except BaseException as error:  # The writer would print it and return as if all were well.
             failure = error
 

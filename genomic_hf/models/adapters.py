@@ -95,7 +95,9 @@ class Evo2PeftModel(PeftModelForTokenClassification):
         sources.stored_config(folder)
         stored = Evo2Config.from_pretrained(folder)
         if model_id is None:
-            own = {key: kwargs.pop(key) for key in ("is_trainable", "adapter_name") if key in kwargs}
+            own = {
+                key: kwargs.pop(key) for key in ("is_trainable", "adapter_name") if key in kwargs
+            }
             hub.pop("revision", None)
             base = kwargs.pop("base_model", None) or base_of(folder)
             kwargs |= {"exon_layer": stored.exon_layer, "fp8": kwargs.get("fp8") or stored.fp8}
@@ -173,7 +175,9 @@ def _load_weights(model: nn.Module, folder: Path, **options: Any) -> Any:
         raise InputError(f"{folder} has no adapter_model.safetensors.")
     try:
         with torch.random.fork_rng(devices=[]):
-            loaded = PeftModel.from_pretrained(model, str(folder), strict_adapter_check="error", **options)
+            loaded = PeftModel.from_pretrained(
+                model, str(folder), strict_adapter_check="error", **options
+            )
     except SafetensorError as error:
         raise InputError(f"The weights in {folder} are cut short or damaged: {error}") from None
     speed_up_adapters(loaded)

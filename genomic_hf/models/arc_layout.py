@@ -32,7 +32,9 @@ def is_weight(key: str) -> bool:
 
 def arc_layout(config: Evo2Config) -> dict[str, ArcTensor]:
     width, inner = config.hidden_size, config.intermediate_size
-    layout = {"embedding_layer.weight": ArcTensor((config.vocab_size, width), ("embed_tokens.weight",))}
+    layout = {
+        "embedding_layer.weight": ArcTensor((config.vocab_size, width), ("embed_tokens.weight",))
+    }
     for index, kind in enumerate(config.blocks):
         block = {
             "pre_norm.scale": ArcTensor((width,), ("pre_norm.weight",)),
@@ -44,7 +46,9 @@ def arc_layout(config: Evo2Config) -> dict[str, ArcTensor]:
         }
         for key, entry in block.items():
             names = tuple(f"layers.{index}.{name}" for name in entry.names)
-            layout[f"blocks.{index}.{key}"] = ArcTensor(entry.shape, names, entry.rearrange, entry.dtype)
+            layout[f"blocks.{index}.{key}"] = ArcTensor(
+                entry.shape, names, entry.rearrange, entry.dtype
+            )
     return layout | {"norm.scale": ArcTensor((width,), ("norm.weight",))}
 
 

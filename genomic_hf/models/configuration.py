@@ -136,7 +136,11 @@ class Evo2Config(PreTrainedConfig):
                 f"block_types must name one of {sorted(set(STRIPE))} for each of "
                 f"{self.num_hidden_layers} blocks, not {self.block_types}."
             )
-        divisors = (2 * self.num_attention_heads, self.short_filter_groups, self.medium_filter_groups)
+        divisors = (
+            2 * self.num_attention_heads,
+            self.short_filter_groups,
+            self.medium_filter_groups,
+        )
         if any(divisor < 1 or self.hidden_size % divisor for divisor in divisors):
             raise ValueError(
                 f"hidden_size {self.hidden_size} must be a multiple of twice the heads and of the "

@@ -58,7 +58,9 @@ def _check_tensors(source: ArcFile, layout: dict[str, ArcTensor]) -> None:
         "misshapen": misshapen,
     }
     if any(problems.values()):
-        lines = [f"\n  {len(keys)} {kind}: {some(keys, 3)}" for kind, keys in problems.items() if keys]
+        lines = [
+            f"\n  {len(keys)} {kind}: {some(keys, 3)}" for kind, keys in problems.items() if keys
+        ]
         raise InputError(f"The tensors in {source.name} do not fit the config:{''.join(lines)}")
 
 

@@ -52,7 +52,9 @@ def mismatch(release: Release, parts: list[Path]) -> str | None:
     with JoinedParts(parts) as stream:
         if stream.size != expected:
             return f"it has {stream.size:,} bytes, not {expected:,}"
-        with tqdm(desc=f"Checking {release.name}", total=expected, unit="B", unit_scale=True) as bar:
+        with tqdm(
+            desc=f"Checking {release.name}", total=expected, unit="B", unit_scale=True
+        ) as bar:
             for file in release.files:
                 hasher, left = hashlib.sha256(), file["size"]
                 while block := stream.read(min(left, 1 << 24)):

@@ -17,8 +17,6 @@ from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.models.configuration import Tap
 
 
-
-
 def exon_loss(logits: Tensor, labels: Tensor, pos_weight: float) -> Tensor:
     """Class-weighted binary cross-entropy in float32, summed over the labelled bases."""
     logits = logits.float().reshape(labels.shape)

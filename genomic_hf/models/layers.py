@@ -82,7 +82,9 @@ class Evo2Attention(Float32Buffers):
         self, x: Tensor, mask: Tensor | None, position_ids: Tensor, cache: Cache | None
     ) -> Tensor:
         heads = (*x.shape[:2], -1, self.head_dim)
-        angles = (position_ids.float() / self.config.rotary_scaling)[..., None, None] * self.inv_freq
+        angles = (position_ids.float() / self.config.rotary_scaling)[
+            ..., None, None
+        ] * self.inv_freq
         cos, sin = angles.cos(), angles.sin()
         query = _rotate(self.q_proj(x).view(heads), cos, sin).transpose(1, 2)
         key = _rotate(self.k_proj(x).view(heads), cos, sin).transpose(1, 2)
@@ -141,7 +143,9 @@ class Evo2Hyena(Float32Buffers):
         self.short_filter = nn.Parameter(torch.empty(3, width, config.projection_filter_length))
         if self.kind == "long":
             for name in ("log_poles", "residues"):
-                self.register_buffer(name, torch.empty(width, config.state_size, dtype=torch.float32))
+                self.register_buffer(
+                    name, torch.empty(width, config.state_size, dtype=torch.float32)
+                )
         else:
             groups = getattr(config, f"{self.kind}_filter_groups")
             length = getattr(config, f"{self.kind}_filter_length")

@@ -51,7 +51,11 @@ class _Fp8Linear(torch.autograd.Function):
         with torch.autocast(x.device.type, enabled=False):
             if backend == "native":
                 y = torch._scaled_mm(
-                    *operands, inverses[0], inverses[1], out_dtype=torch.bfloat16, use_fast_accum=True
+                    *operands,
+                    inverses[0],
+                    inverses[1],
+                    out_dtype=torch.bfloat16,
+                    use_fast_accum=True,
                 )
             else:
                 import mmaemu
