@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
 _USER_FIXABLE = {
     errno.ENOSPC,
     errno.EDQUOT,
@@ -48,3 +49,20 @@ def exit_on_input_error() -> Iterator[None]:
             raise
         note(f"error: {error}. Finished files are kept; fix the cause and run again.")
         raise SystemExit(2) from None
+
+
+@contextmanager
+def out_of_memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            text in str(error) for text in _OUT_OF_MEMORY
+        ):
+            raise
+        raise InputError(
+            f"Out of memory ({str(error).partition('. GPU')[0][:200]}). Lower the batch size (and "
+            "raise --gradient_accumulation_steps), shorten --window, or pass --quantize nf4. In "
+            "training, also try --activation_checkpointing or --deepspeed zero3_offload. "
+            "`genomic-hf plan` shows what fits."
+        ) from None

@@ -50,6 +50,8 @@ def parse_flags(
         action.default = argparse.SUPPRESS
         if action.dest == "resume_from_checkpoint":
             action.nargs, action.const = "?", LAST_CHECKPOINT
+        elif getattr(action.type, "__name__", "") == "string_to_bool":
+            action.nargs, action.const = "?", True  # also for those whose default is None
         elif action.dest == "target_modules":
             action.nargs = "+"
     parser.add_argument("--config")

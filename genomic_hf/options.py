@@ -136,8 +136,14 @@ class DeviceOptions(ArithmeticOptions):
         "Default: bfloat16 on a GPU, else the model's own.",
         choices=["bfloat16", "float32", "float16"],
     )
+    base_model: str | None = flag(None, "Where an adapter's or a head's base model now is.")
     use_cpu: bool = flag(False, "Use the CPU even if there is a GPU.")
     batch_size: int | None = flag(None, "Windows at a time. Default: about 8192 bases' worth.")
 
     def __post_init__(self) -> None:
         require_at_least(self, batch_size=1)
+
+
+LORA_FLAGS = (DataOptions, BackboneOptions, LoraOptions)
+HEAD_FLAGS = (DataOptions, BackboneOptions, HeadOptions)
+LANGUAGE_MODEL_FLAGS = (SplitOptions, ModelOptions, LanguageModelOptions)

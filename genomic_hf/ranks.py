@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,6 +12,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from torch import distributed
+from tqdm import tqdm
 
 from genomic_hf.errors import InputError, note
 
@@ -36,6 +38,21 @@ def note_once(*messages: str) -> None:
     if is_main():
         for message in messages:
             note(message)
+
+
+def progress_bar(title: str | None, total: int, unit: str, **options: Any) -> tqdm:
+    """On the main rank, if it has a title. In a log file it is redrawn seldom."""
+    return tqdm(
+        desc=title,
+        total=total,
+        unit=unit,
+        unit_scale=unit == "base",
+        disable=not (title and is_main()),
+        mininterval=0.2 if sys.stderr.isatty() else 20,
+        maxinterval=60,
+        dynamic_ncols=True,
+        **options,
+    )
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -28,14 +28,19 @@ from genomic_hf.options import AnnotatedGenomeOptions, DataOptions, SplitOptions
 _EXAMPLE_NOTE = "Using the example data: five slices of Arabidopsis thaliana chromosome 1."
 
 
-@dataclass
-class Corpus:
+class Regions(NamedTuple):
     genomes: list[LabelledGenome]
-    splits: Splits
-    notes: list[str] = field(default_factory=list)
+    spans: list[Span]
 
-    def statistics(self, split: str) -> dict[str, Any]:
-        spans = self.splits[split]
+    def content(self) -> list[tuple[str, int, int]]:
+        """The spans named by what they hold, not by file or sequence name."""
+        genomes = [self.genomes[span.genome].genome for span in self.spans]
+        return [
+            (g.digests[s.sequence], *g.local(s)) for g, s in zip(genomes, self.spans, strict=True)
+        ]
+
+    def statistics(self) -> dict[str, Any]:
+        spans = self.spans
         exonic = unknown = 0
         hasher = xxhash.xxh3_128()
         for index, labelled in enumerate(self.genomes):
@@ -52,18 +57,23 @@ class Corpus:
             "bases": sum(span.length for span in spans),
             "exonic": exonic,
             "unknown": unknown,
-            "fingerprint": digest(self.content(spans), hasher.hexdigest()),
+            "fingerprint": digest(self.content(), hasher.hexdigest()),
         }
 
-    def content(self, spans: list[Span]) -> list[tuple[str, int, int]]:
-        """The spans named by what they hold, not by file or sequence name."""
-        genomes = [labelled.genome for labelled in self.genomes]
-        return [(genomes[s.genome].digests[s.sequence], *genomes[s.genome].local(s)) for s in spans]
+
+@dataclass
+class Corpus:
+    genomes: list[LabelledGenome]
+    splits: Splits
+    notes: list[str] = field(default_factory=list)
+
+    def regions(self, split: str) -> Regions:
+        return Regions(self.genomes, self.splits[split])
 
     def summary(self) -> list[str]:
         lines = [f"{'split':<11}{'sequences':>10}{'bases':>15}{'exonic':>8}{'N':>8}  names"]
         for split in self.splits:
-            row = self.statistics(split)
+            row = self.regions(split).statistics()
             share = row["exonic"] / max(row["bases"] - row["unknown"], 1)
             lines.append(
                 f"{split:<11}{row['sequences']:>10,}{row['bases']:>15,}"
@@ -74,7 +84,7 @@ class Corpus:
 
     def check_both_classes(self) -> None:
         for split in self.splits:
-            row = self.statistics(split)
+            row = self.regions(split).statistics()
             if row["exonic"] in (0, row["bases"] - row["unknown"]):
                 raise InputError(
                     f"The {split} split ({row['names']}) has only one class: "

@@ -10,12 +10,12 @@ import pyarrow as pa
 import torch
 from datasets import Dataset, DatasetDict
 
-from genomic_hf.data.corpus import Corpus, training_corpus
+from genomic_hf.data.corpus import Corpus, Regions, training_corpus
 from genomic_hf.data.windows import training_windows
 from genomic_hf.errors import InputError
 from genomic_hf.files import digest
 from genomic_hf.genome import intervals as iv
-from genomic_hf.genome.genome import N, reverse_complement
+from genomic_hf.genome.genome import N, Span, reverse_complement
 from genomic_hf.genome.labels import UNLABELLED, LabelledGenome
 from genomic_hf.options import DataOptions
 from genomic_hf.ranks import note_once
@@ -74,7 +74,7 @@ def window_datasets(corpus: Corpus, window: int, next_base: bool = False) -> Dat
                 table.append_column("reverse", pa.repeat(strand, len(table)))
                 for strand in ((False, True) if split == "train" else (False,))
             )
-        key = digest(corpus.statistics(split)["fingerprint"], window, next_base)
+        key = digest(corpus.regions(split).statistics()["fingerprint"], window, next_base)
         splits[split] = with_reader(Dataset(table, fingerprint=key), WindowReader(corpus, window))
     return DatasetDict(splits)
 
@@ -93,6 +93,25 @@ def reader_of(dataset: Any) -> Any:
         dataset.format["format_kwargs"].get("transform") if isinstance(dataset, Dataset) else None
     )
     return reader if hasattr(reader, "corpus") else None
+
+
+def regions_of(dataset: Any) -> Regions | None:
+    """What the rows of one of our datasets cover, after any selection that the user made."""
+    if (reader := reader_of(dataset)) is None:
+        return None
+    rows, spans = dataset.with_format("arrow")[:], []
+    genome, first, start, end = (rows[c].to_numpy() for c in ("genome", "position", "start", "end"))
+    for index, labelled in enumerate(reader.corpus.genomes):
+        ranges = np.stack([first, first + end - start], axis=1)[genome == index]
+        sequence = labelled.genome.offsets.searchsorted(ranges[:, :1], "right") - 1
+        # Shifted by their sequence's index, the ends of two sequences no longer touch.
+        merged = iv.merge(ranges + sequence)
+        starts = labelled.genome.offsets + np.arange(len(labelled.genome.offsets))
+        owners = (starts.searchsorted(merged[:, 0], "right") - 1).tolist()
+        spans += [
+            Span(index, s, a - s, b - s) for s, (a, b) in zip(owners, merged.tolist(), strict=True)
+        ]
+    return Regions(reader.corpus.genomes, spans)
 
 
 def _window_table(labelled: LabelledGenome, index: int, spans: list, window: int) -> pa.Table:

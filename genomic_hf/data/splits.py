@@ -105,7 +105,7 @@ def _cut_blocks(
     kept, held = [], []
     for span, original in zip(train, uncut, strict=True):
         genome = genomes[span.genome].genome
-        wanted = int(HELD_OUT_SHARE * iv.total(genome.segments(original)))
+        wanted = int(HELD_OUT_SHARE * genome.bases_outside_gaps(original))
         segments = genome.segments(span)[::-1]
         behind = np.cumsum(segments[:, 1] - segments[:, 0])
         index = int(behind.searchsorted(wanted))

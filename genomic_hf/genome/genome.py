@@ -68,7 +68,7 @@ class Genome:
                 if not folder.is_dir():
                     files.remove_partials(folder)
                     with files.atomic(folder) as temporary:
-                        _prepare(path, temporary)
+                        prepare_genome(path, temporary)
         return cls(folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -95,6 +95,9 @@ class Genome:
         """The stretches of `span` between assembly gaps."""
         return iv.complement(self.gaps, span.start, span.end)
 
+    def bases_outside_gaps(self, span: Span) -> int:
+        return iv.total(self.segments(span))
+
     def fetch(self, start: int, end: int) -> NDArray[np.uint8]:
         bases = np.frombuffer(self._map[start:end], dtype=np.uint8)
         if len(bases) and hasattr(mmap, "MADV_DONTNEED"):
@@ -110,7 +113,7 @@ class Genome:
         return np.pad(self.fetch(first, last), (first - start, end - last), constant_values=N)
 
 
-def _prepare(path: Path, folder: Path) -> None:
+def prepare_genome(path: Path, folder: Path) -> None:
     folder.mkdir()
     names, lengths, digests, hasher = [], [], [], xxhash.xxh3_64()
     with (folder / "bases").open("wb") as output:

@@ -33,6 +33,7 @@ class LabelledGenome:
     notes: list[str]
     aliases: str | Path | None = None
     file_names: tuple[str, ...] = ()
+    feature: str | None = None
 
     def labels(self, start: int, end: int) -> NDArray[np.int8]:
         labels = iv.to_mask(self.exons, start, end).astype(np.int8)
@@ -81,7 +82,7 @@ def label_genome(
     notes.append(_check_assembly(_placed(parsed.introns, found), genome, skip_assembly_check))
     exons = iv.subtract(_positions(_placed(parsed.intervals, found), genome), genome.unknown)
     return LabelledGenome(
-        name or fasta.name, genome, exons, usable, notes, aliases, (fasta.name, path.name)
+        name or fasta.name, genome, exons, usable, notes, aliases, (fasta.name, path.name), feature
     )
 
 

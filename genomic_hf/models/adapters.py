@@ -5,58 +5,24 @@ from __future__ import annotations
 import copy
 import re
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftConfig, PeftModel, PeftModelForTokenClassification
-from peft.tuners.lora import LoraLayer
+from peft import LoraConfig, PeftModel, PeftModelForTokenClassification
 from safetensors import SafetensorError
 from torch import nn
 
 from genomic_hf.errors import InputError
-from genomic_hf.files import read_json, write_text
+from genomic_hf.files import write_text
 from genomic_hf.models import sources
 from genomic_hf.models.card import model_card
-from genomic_hf.models.configuration import Evo2Config
+from genomic_hf.models.configuration import TRAINED_FIELDS, Evo2Config
 from genomic_hf.models.exon import Evo2ForExonClassification
 from genomic_hf.models.hub import push_model
+from genomic_hf.models.lora import lora_targets, speed_up_adapters
 from genomic_hf.models.pretrained import expecting_new_head
 from genomic_hf.models.tokenization import Evo2Tokenizer
-from genomic_hf.ops.dropout import BitDropout
-
-_MLP = ("gate_proj", "up_proj", "down_proj")
-_ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj", *_MLP)
-_HYENA = ("in_proj", "out_proj", *_MLP)
-_TRAINED_FIELDS = ("pos_weight", "exon_calibration", "exon_training")
-
-
-def lora_targets(blocks: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
-    """The projections to adapt in these blocks. PEFT would ignore a name that matches nothing."""
-    paths = [
-        f"model.layers.{index}.{'mlp' if name in _MLP else 'mixer'}.{name}"
-        for index, kind in enumerate(blocks)
-        for name in (_ATTENTION if kind == "attention" else _HYENA)
-    ]
-    present = sorted({path.rpartition(".")[2] for path in paths})
-    if wanted is None or list(wanted) == ["all-linear"]:
-        return present
-    unmatched = [n for n in wanted if not any(f".{path}".endswith(f".{n}") for path in paths)]
-    if unmatched or not wanted:
-        raise InputError(
-            f"The LoRA target {', '.join(unmatched)} matches nothing in the blocks that run. "
-            f"Choose from {', '.join(present)}."
-        )
-    return list(wanted)
-
-
-def speed_up_adapters(model: nn.Module) -> None:
-    for layer in model.modules():
-        if isinstance(layer, LoraLayer):
-            for name, dropout in layer.lora_dropout.items():
-                if type(dropout) is nn.Dropout:
-                    layer.lora_dropout[name] = BitDropout(dropout.p).train(dropout.training)
 
 
 class Evo2PeftModel(PeftModelForTokenClassification):
@@ -99,16 +65,16 @@ class Evo2PeftModel(PeftModelForTokenClassification):
                 key: kwargs.pop(key) for key in ("is_trainable", "adapter_name") if key in kwargs
             }
             hub.pop("revision", None)
-            base = kwargs.pop("base_model", None) or base_of(folder)
+            base = kwargs.pop("base_model", None) or sources.base_of(folder)
             kwargs |= {"exon_layer": stored.exon_layer, "fp8": kwargs.get("fp8") or stored.fp8}
             with expecting_new_head():
                 model = Evo2ForExonClassification.from_pretrained(base, **hub, **kwargs)
             kwargs = own
-        check_same_base(stored.base_fingerprint, model, folder)
+        sources.check_same_base(stored.base_fingerprint, model, folder)
         model.classifier.float()
         loaded = _load_weights(model, folder, **kwargs)
         loaded.__class__ = cls  # PEFT builds its own class for the task, which is our parent.
-        model.config.update({key: getattr(stored, key) for key in ("exon_layer", *_TRAINED_FIELDS)})
+        model.config.update({key: getattr(stored, key) for key in ("exon_layer", *TRAINED_FIELDS)})
         return loaded
 
     def save_pretrained(self, save_directory: str, *args: Any, **kwargs: Any) -> None:
@@ -133,40 +99,29 @@ class Evo2PeftModel(PeftModelForTokenClassification):
                 "differs from this one. Evaluate it again.",
                 stacklevel=2,
             )
-        return self.base_model.merge_and_unload(**kwargs)
+        merged = self.base_model.merge_and_unload(**kwargs)
+        merged.config.release = None
+        return merged
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Upload weights, configs and the card. Options are those of `genomic-hf push`."""
         return push_model(self, repo_id, **options)
 
 
-def base_of(folder: Path) -> str:
-    base = read_json(folder / "adapter_config.json").get("base_model_name_or_path")
-    if not base:
-        raise InputError(f"{folder} does not name its base model. Give it with --base_model.")
-    return base
-
-
-def check_same_base(fingerprint: str | None, base: Any, folder: Path) -> None:
-    if fingerprint and base.config.base_fingerprint not in (None, fingerprint):
-        raise InputError(
-            f"{folder} was trained on a different base model: the weights of "
-            f"{base.name_or_path} are not the ones it saw."
-        )
-
-
 def load_adapter_into(model_class: Any, folder: Path, **options: Any) -> nn.Module:
     """What `from_pretrained` of a plain model class gives for an adapter's folder."""
     options.pop("config", None)
-    for_exons = PeftConfig.from_pretrained(str(folder)).task_type == "TOKEN_CLS"
+    for_exons = sources.is_exon_model(folder)
     if for_exons != issubclass(model_class, Evo2ForExonClassification):
         kind = "an exon" if for_exons else "a next-base"
         raise InputError(f"{folder} is {kind} adapter, which {model_class.__name__} cannot use.")
     if for_exons:
         return Evo2PeftModel.from_pretrained(folder, **options).get_base_model()
-    base = model_class.from_pretrained(base_of(folder), **options)
+    base = model_class.from_pretrained(
+        options.pop("base_model", None) or sources.base_of(folder), **options
+    )
     if (folder / "config.json").is_file():
-        check_same_base(sources.stored_config(folder).get("base_fingerprint"), base, folder)
+        sources.check_same_base(sources.stored_config(folder).get("base_fingerprint"), base, folder)
     return _load_weights(base, folder).get_base_model()
 
 

@@ -11,6 +11,8 @@ from genomic_hf.files import FORMAT_VERSION, check_format_version
 from genomic_hf.ops.fp8 import FP8_MODES
 
 STRIPE = ("short", "medium", "long", "attention", "short", "medium", "long")
+SMALL_BELOW = 1024  # A model narrower than this, as no release is, gets defaults that suit a CPU.
+TRAINED_FIELDS = ("pos_weight", "exon_calibration", "exon_training")
 ARCHITECTURE_FIELDS = (
     "vocab_size",
     "hidden_size",
@@ -44,6 +46,14 @@ class Tap(NamedTuple):
                 "blocks.N or blocks.N.mlp.l3."
             )
         return cls(int(match[1]), bool(match[2]))
+
+    @classmethod
+    def parse_list(cls, layers: Any, config: "Evo2Config") -> list["Tap"]:
+        """From one name, several with commas, or a list; None is the model's default layer."""
+        if layers is None:
+            return [config.tap]
+        names = layers if isinstance(layers, list | tuple) else str(layers).split(",")
+        return sorted({cls.parse(name, config.num_hidden_layers) for name in names})
 
     def __str__(self) -> str:
         return f"blocks.{self.block}" + (".mlp.l3" if self.mlp else "")
@@ -129,6 +139,14 @@ class Evo2Config(PreTrainedConfig):
     @property
     def blocks(self) -> list[str]:
         return list(self.block_types or ())
+
+    @property
+    def is_small(self) -> bool:
+        return self.hidden_size < SMALL_BELOW
+
+    @property
+    def default_window(self) -> int:
+        return 1024 if self.is_small else 8192
 
     def validate_architecture(self) -> None:
         if len(self.blocks) != self.num_hidden_layers or not set(self.blocks) <= set(STRIPE):

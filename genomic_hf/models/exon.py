@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import initialization as init
 from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
-from genomic_hf.errors import InputError
-from genomic_hf.models.configuration import Evo2Config, Tap
-from genomic_hf.models.head import AttachedHead, exon_output
+from genomic_hf.errors import InputError, some
+from genomic_hf.models.configuration import TRAINED_FIELDS, Evo2Config, Tap
+from genomic_hf.models.head import AttachedHead, ExonClassifier, exon_output
 from genomic_hf.models.layers import normalize
 from genomic_hf.models.modeling import Evo2Model
-from genomic_hf.models.pretrained import Evo2PreTrainedModel
+from genomic_hf.models.pretrained import Evo2PreTrainedModel, expecting_new_head
+from genomic_hf.models.sources import base_of, check_same_base
 
 _COMPLEMENTS = {"A": "T", "C": "G", "G": "C", "T": "A", "U": "A"}
 _LOWER_CASE_BIT = 32
@@ -41,6 +44,28 @@ class Evo2ForExonClassification(Evo2PreTrainedModel):
             *(rf"layers\.{index}\." for index in above),
         ]
         self.post_init()
+
+    @classmethod
+    def _with_head(cls, folder: Path, **options: Any) -> Evo2ForExonClassification:
+        """The base model that a saved `ExonClassifier` names, with that head on it."""
+        options.pop("config", None)
+        try:
+            head, report = ExonClassifier.from_pretrained(folder, output_loading_info=True)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"The weights in {folder} are missing or damaged: {error}") from None
+        if report["missing_keys"]:
+            raise InputError(f"{folder} lacks the weights {some(report['missing_keys'])}.")
+        base = options.pop("base_model", None) or base_of(folder)
+        options |= {
+            "exon_layer": head.config.exon_layer,
+            "fp8": options.get("fp8") or head.config.fp8,
+        }
+        with expecting_new_head():
+            model = cls.from_pretrained(base, **options)
+        check_same_base(head.config.base_fingerprint, model, folder)
+        model.classifier.float().load_state_dict(head.classifier.state_dict(), strict=False)
+        model.config.update({key: getattr(head.config, key) for key in TRAINED_FIELDS})
+        return model
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:

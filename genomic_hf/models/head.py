@@ -31,12 +31,16 @@ def exon_output(logits: Tensor, labels: Tensor | None, pos_weight: float) -> Tok
     return TokenClassifierOutput(loss=exon_loss(logits, labels, pos_weight) / count, logits=logits)
 
 
+def head_hidden_size(width: int) -> int:
+    return min(2 * width, 1024)
+
+
 class ExonHead(nn.Module):
     """Features of both strands, (..., 2, width), to one logit, (..., 1)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        hidden_size = min(2 * width, 1024)
+        hidden_size = head_hidden_size(width)
         self.hidden = nn.Linear(2 * width, hidden_size)
         self.output = nn.Linear(hidden_size, 1)
 
@@ -112,14 +116,14 @@ class ExonClassifier(PreTrainedModel):
         self.post_init()
 
     @classmethod
-    def for_dataset(cls, embedded: Any, layer: str | None = None) -> "ExonClassifier":
-        """A new head for a split from `embed_dataset`, reading `layer` or the first cached."""
+    def for_dataset(cls, embedded: Any) -> "ExonClassifier":
+        """A new head for a split from `embed_dataset`."""
         source = embedded.format["format_kwargs"]["transform"].source
         config = ExonClassifierConfig(
             hidden_size=source.hidden_size,
             base_model_name_or_path=source.model,
             base_fingerprint=source.fingerprint,
-            exon_layer=layer or source.layers[0],
+            exon_layer=source.layer,
             fp8=source.fp8,
         )
         return cls(config)

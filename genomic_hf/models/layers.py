@@ -157,7 +157,7 @@ class Evo2Hyena(Float32Buffers):
             x = x * padding_mask[..., None].to(x.dtype)
         if self.kind == "long":
             # Training can push a pole above 1, and its filter would then grow without bound.
-            poles = self.log_poles.clamp(max=0) if self.log_poles.requires_grad else self.log_poles
+            poles = self.log_poles.clamp(max=0)
             filters = Filters(self.short_filter, None, poles, self.residues, self.skip)
         else:
             filters = Filters(self.short_filter, self.taps, skip=self.skip)
@@ -175,12 +175,13 @@ class Evo2Hyena(Float32Buffers):
         z = x1 * v
         if filters.taps is not None:
             return x2 * filters.add_skip(self._fir_with_history(z, filters.taps, cache, 1), z)
+        assert filters.log_poles is not None
         if started:
             state = cache.layers[self.layer_idx].recurrent_states[0]
-            y, state = modal_steps(z, self.log_poles, self.residues, state)
+            y, state = modal_steps(z, filters.log_poles, self.residues, state)
             y = filters.add_skip(y, z)
         else:
-            y, state = filters.convolve(z), modal_state(z, self.log_poles)
+            y, state = filters.convolve(z), modal_state(z, filters.log_poles)
         cache.update_recurrent_state(state, self.layer_idx)
         return x2 * y
 

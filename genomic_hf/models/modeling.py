@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -75,20 +75,10 @@ class Evo2Model(Evo2PreTrainedModel):
 
     def train_modal_filters(self) -> None:
         """Make the long filters' poles and residues parameters, for training all weights."""
-        for hyena in self._long_operators():
-            for name in ("log_poles", "residues"):
-                setattr(hyena, name, nn.Parameter(getattr(hyena, name)))
-
-    def freeze_modal_filters(self) -> None:
-        """Undo `train_modal_filters`, keeping the values that the forward pass used."""
-        for hyena in self._long_operators():
-            poles, residues = hyena.log_poles.detach().clamp(max=0), hyena.residues.detach()
-            del hyena.log_poles, hyena.residues
-            hyena.register_buffer("log_poles", poles)
-            hyena.register_buffer("residues", residues)
-
-    def _long_operators(self) -> Iterator[Evo2Hyena]:
-        return (m for m in self.modules() if isinstance(m, Evo2Hyena) and m.kind == "long")
+        for module in self.modules():
+            if isinstance(module, Evo2Hyena) and module.kind == "long":
+                for name in ("log_poles", "residues"):
+                    setattr(module, name, nn.Parameter(getattr(module, name)))
 
     def _context(
         self, x: Tensor, mask: Tensor | None, position_ids: Tensor | None, cache: Cache | None

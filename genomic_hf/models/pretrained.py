@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -51,7 +52,12 @@ class Evo2PreTrainedModel(PreTrainedModel):
         if sources.is_adapter(folder):
             from genomic_hf.models.adapters import load_adapter_into
 
-            return load_adapter_into(cls, folder, quantize=quantize, **kw)
+            hub.pop("revision", None)  # It names a commit of the adapter, not of its base.
+            return load_adapter_into(cls, folder, quantize=quantize, **hub, **kw)
+        if sources.is_head(folder):
+            return cls._with_head(folder, quantize=quantize, **kw)
+        if kw.pop("base_model", None):
+            raise InputError(f"{name} is a whole model, so it takes no base model.")
         stored = sources.backbone_config(str(folder.resolve()))
         config = copy.deepcopy(kw.pop("config", None) or stored)
         config.fp8_scales, config.base_fingerprint = stored.fp8_scales, weights_fingerprint(folder)
@@ -71,6 +77,10 @@ class Evo2PreTrainedModel(PreTrainedModel):
         )
         model._finish_loading(report["missing_keys"], str(name))
         return (model, report) if wants_report else model
+
+    @classmethod
+    def _with_head(cls, folder: Path, **options: Any) -> Any:
+        raise InputError(f"{folder} is an exon head, which {cls.__name__} cannot use.")
 
     def _finish_loading(self, missing: set[str], name: str) -> None:
         if lacking := sorted(key for key in missing if not key.startswith("classifier.")):

@@ -12,7 +12,9 @@ from genomic_hf.errors import InputError
 from genomic_hf.files import ASSETS, read_json
 from genomic_hf.models.configuration import Evo2Config
 from genomic_hf.models.download import HUB_ERRORS, converted_release
-from genomic_hf.models.releases import RELEASES, find_release
+from genomic_hf.models.head import ExonClassifierConfig
+from genomic_hf.models.releases import BY_SIZE, RELEASES, find_release
+from genomic_hf.options import ModelOptions
 
 DEMO = "demo"
 DEMO_NOTICE = "`demo` is a small model of Evo 2's architecture for trying things; not Arc's model."
@@ -70,10 +72,66 @@ def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").is_file()
 
 
+def is_head(folder: Path) -> bool:
+    return stored_config(folder).get("model_type") == ExonClassifierConfig.model_type
+
+
+def is_exon_model(folder: Path) -> bool:
+    if is_adapter(folder):
+        return read_json(base_file(folder)).get("task_type") == "TOKEN_CLS"
+    whole = "Evo2ForExonClassification" in (stored_config(folder).get("architectures") or ())
+    return whole or is_head(folder)
+
+
+def base_file(folder: Path) -> Path:
+    """The file in which an adapter or a head names its base model."""
+    return folder / ("adapter_config.json" if is_adapter(folder) else "config.json")
+
+
+def base_of(folder: Path) -> str:
+    base = read_json(base_file(folder)).get("base_model_name_or_path")
+    if not base:
+        raise InputError(f"{folder} does not name its base model. Give it with --base_model.")
+    return base
+
+
+def check_same_base(fingerprint: str | None, base: Any, folder: Path) -> None:
+    if fingerprint and base.config.base_fingerprint not in (None, fingerprint):
+        raise InputError(
+            f"{folder} was trained on a different base model: the weights of "
+            f"{base.name_or_path} are not the ones it saw."
+        )
+
+
+def public_name(name: str | None, release: str | None = None) -> str | None:
+    """What finds this base model on another machine; None for a folder of the user's own."""
+    if name and (is_builtin(name) or is_hub_id(name)):
+        return name
+    if name and release is None and (Path(name) / "config.json").is_file():
+        release = stored_config(Path(name)).get("release")
+    found = find_release(release)
+    return found.repo if found else None
+
+
+def chosen_model(options: ModelOptions, own_data: bool) -> str:
+    if options.model and options.model_size:
+        raise InputError("Give either --model or --model_size.")
+    if options.model_size:
+        return BY_SIZE[options.model_size]
+    return options.model or (BY_SIZE["7b"] if own_data else DEMO)
+
+
 def stored_config(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} is not a finished model: it has no config.json.")
     return read_json(folder / "config.json")
+
+
+def described(name: str) -> dict[str, Any]:
+    """The config of a model of any kind, with no weights downloaded."""
+    if is_builtin(name):
+        return builtin_config(name).to_dict()
+    return stored_config(model_folder(name, weights=False))
 
 
 def backbone_config(name: str) -> Evo2Config:

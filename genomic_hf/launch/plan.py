@@ -1,0 +1,103 @@
+"""Turn memory estimates into advice: a table, the strategy that fits, and its command."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from genomic_hf.errors import InputError
+from genomic_hf.files import format_bytes
+from genomic_hf.launch.devices import Devices, launched_world_size
+from genomic_hf.launch.memory import Workload, cheapest_fit, estimate, usable_strategies
+from genomic_hf.models.releases import BY_SIZE, RELEASES
+
+_GB = 1e9
+_HARDWARE = {
+    "Laptop, 16 GB": Devices("cpu", 1, 16 * _GB, 16 * _GB),
+    "1 GPU, 24 GB": Devices("cuda", 1, 24 * _GB, 64 * _GB),
+    "1 A40, 48 GB": Devices("cuda", 1, 48 * _GB, 64 * _GB),
+    "1 A100 or H100, 80 GB": Devices("cuda", 1, 80 * _GB, 128 * _GB),
+    "4 A100 or H100, 80 GB": Devices("cuda", 4, 80 * _GB, 512 * _GB),
+}
+_SHORTEST_WINDOW = 512
+
+
+def launch_command(work: Workload, strategy: str, devices: Devices, flags: list[str]) -> str:
+    start = ["genomic-hf"]
+    if devices.count > 1:
+        start = ["torchrun", f"--nproc_per_node={devices.count}", "-m", "genomic_hf"]
+    words = [*start, "train", *flags, "--window", str(work.window)]
+    words += ["--quantize", work.quantize] if work.quantize else []
+    return shlex.join(words + ([] if strategy == "ddp" else ["--deepspeed", strategy]))
+
+
+def best_effort(work: Workload, devices: Devices) -> tuple[Workload, str] | None:
+    """The cheapest fit, with the window halved as often as it takes."""
+    while not (found := cheapest_fit(work, devices)) and work.window > _SHORTEST_WINDOW:
+        work = replace(work, window=work.window // 2)
+    return found
+
+
+def describe_plan(work: Workload, devices: Devices, flags: list[str]) -> list[str]:
+    titles = ("weights", "adapters", "optimizer", "activations", "per device", "host")
+    lines = [
+        f"{work.blocks} of {work.config.num_hidden_layers} blocks, {work.batch} x {work.window:,} "
+        f"bases a device, rank {work.lora_rank}, {work.quantize or 'not quantised'}",
+        f"{devices.count} x {devices.kind} with {format_bytes(devices.memory)}; "
+        f"host with {format_bytes(devices.host_memory)}",
+        "",
+        f"{'strategy':<14}{''.join(f'{title:>13}' for title in titles)}  fits",
+    ]
+    for strategy in usable_strategies(work, devices):
+        needs = estimate(work, strategy, devices.count, devices.count)
+        cells = "".join(
+            f"{format_bytes(n) if n else '-':>13}" for n in (*needs[:4], needs.device, needs.host)
+        )
+        fits = "yes" if needs.fits(devices) else "no"
+        lines.append(f"{_name(strategy, devices):<14}{cells}  {fits}")
+    if not (found := best_effort(work, devices)):
+        return [*lines, "", "Nothing fits. Use a smaller model, a lower --layer or more memory."]
+    return [
+        *lines,
+        "",
+        f"Cheapest that fits: {_describe_fit(work, *found, devices)}. With your files, run:",
+        f"  {launch_command(*found, devices, flags)} --fasta GENOME --annotation GENES",
+    ]
+
+
+def check_fits(work: Workload, strategy: str, devices: Devices) -> None:
+    needs = estimate(work, strategy, launched_world_size(), devices.count)
+    if needs.fits(devices):
+        return
+    found = best_effort(work, devices)
+    cure = f"What fits: {_describe_fit(work, *found, devices)}" if found else "Nothing fits here"
+    host = f" and {format_bytes(needs.host)} on the host" if needs.host else ""
+    raise InputError(
+        f"This run needs about {format_bytes(needs.device)} a device{host}, of which "
+        f"{format_bytes(needs.activations)} are activations; a device has "
+        f"{format_bytes(devices.memory)}. {cure}. See `genomic-hf plan`, or pass "
+        "--skip_memory_check."
+    )
+
+
+def hardware_table() -> list[str]:
+    lines = ["| Hardware | Model | Memory a device | Command |", "| --- | --- | --- | --- |"]
+    for hardware, devices in _HARDWARE.items():
+        for size, name in BY_SIZE.items():
+            config = RELEASES[name].config()
+            work = Workload(config, config.tap.block + 1, config.default_window, 1, 16)
+            if found := best_effort(work, devices):
+                needs = format_bytes(estimate(*found, devices.count, devices.count).device)
+                command = launch_command(*found, devices, ["--model_size", size])
+                lines.append(f"| {hardware} | {size.upper()} | {needs} | `{command}` |")
+    return lines
+
+
+def _name(strategy: str, devices: Devices) -> str:
+    return "single" if strategy == "ddp" and devices.count == 1 else strategy
+
+
+def _describe_fit(asked: Workload, work: Workload, strategy: str, devices: Devices) -> str:
+    changes = [_name(strategy, devices) if strategy == "ddp" else f"--deepspeed {strategy}"]
+    changes += [f"--quantize {work.quantize}"] * (work.quantize != asked.quantize)
+    return ", ".join(changes + [f"--window {work.window}"] * (work.window != asked.window))
