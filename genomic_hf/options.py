@@ -1,6 +1,7 @@
 """The flags that several commands share. Nothing here imports torch, so that help is quick."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from genomic_hf.errors import InputError
@@ -24,11 +25,33 @@ class FastaOptions:
 
 
 @dataclass(kw_only=True)
-class AnnotatedGenomeOptions(FastaOptions):
-    annotation: str | None = flag(None, "Its genes, as GTF, GFF3, GFF2 or BED.")
-    genomes: str | None = flag(None, "A CSV or TSV of name, fasta, annotation and optional split.")
+class LabelOptions(FastaOptions):
     feature: str = flag("exon", "What counts as positive.", choices=["exon", "cds"])
     skip_assembly_check: bool = flag(False, "Go on even if few introns are GT..AG.")
+
+
+@dataclass(kw_only=True)
+class AnnotatedGenomeOptions(LabelOptions):
+    annotation: str | None = flag(None, "Its genes, as GTF, GFF3, GFF2 or BED.")
+    genomes: str | None = flag(None, "A CSV or TSV of name, fasta, annotation and optional split.")
+
+
+@dataclass(kw_only=True)
+class OutputOptions:
+    output_dir: str | None = flag(None, "Default: predictions, or evaluation.")
+    overwrite_output_dir: bool = flag(False, "Replace earlier results there.")
+
+    def folder(self, default: str, outputs: tuple[str, ...]) -> Path:
+        folder = Path(self.output_dir or default).expanduser()
+        if folder.is_file():
+            raise InputError(f"--output_dir {folder} is a file.")
+        taken = [name for name in outputs if (folder / name).exists()]
+        if taken and not self.overwrite_output_dir:
+            raise InputError(
+                f"{folder / taken[0]} exists. Choose another --output_dir, or pass "
+                "--overwrite_output_dir."
+            )
+        return folder
 
 
 @dataclass(kw_only=True)
@@ -58,11 +81,16 @@ class ArithmeticOptions:
 
 
 @dataclass(kw_only=True)
-class ModelOptions(ArithmeticOptions):
+class ModelChoice:
     model: str | None = flag(
         None, "A release, Hub id, folder or demo. Default: evo2_7b on your data, else demo."
     )
     model_size: str | None = flag(None, "A release by size.", choices=["1b", "7b", "20b", "40b"])
+
+
+@dataclass(kw_only=True)
+class ModelOptions(ArithmeticOptions, ModelChoice):
+    pass
 
 
 @dataclass(kw_only=True)
@@ -133,7 +161,7 @@ class DeviceOptions(ArithmeticOptions):
 
     dtype: str | None = flag(
         None,
-        "Default: bfloat16 on a GPU, else the model's own.",
+        "Default: bfloat16, but float32 for a small model off CUDA.",
         choices=["bfloat16", "float32", "float16"],
     )
     base_model: str | None = flag(None, "Where an adapter's or a head's base model now is.")
@@ -144,6 +172,7 @@ class DeviceOptions(ArithmeticOptions):
         require_at_least(self, batch_size=1)
 
 
+TRAINED_MODEL = {"model": "An adapter, a head or a merged model: a folder or a Hub id."}
 LORA_FLAGS = (DataOptions, BackboneOptions, LoraOptions)
 HEAD_FLAGS = (DataOptions, BackboneOptions, HeadOptions)
 LANGUAGE_MODEL_FLAGS = (SplitOptions, ModelOptions, LanguageModelOptions)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Genome, Span
+
+Item = TypeVar("Item")
+BATCH_BASES = 8192
 
 
 class Tile(NamedTuple):
@@ -32,6 +36,21 @@ def training_windows(genome: Genome, spans: list[Span], window: int) -> NDArray[
     return np.stack([sequence[owner], starts, np.minimum(starts + window, end[owner])], axis=1)
 
 
+def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    items = iter(items)
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def batch_size_for(window: int) -> int:
+    return max(BATCH_BASES // window, 1)
+
+
+def tile_core(window: int) -> int:
+    """The most bases that a tile inside a sequence labels."""
+    return window - 2 * (window // 8)
+
+
 def segment_tiles(start: int, end: int, window: int, wanted: Span) -> Iterator[Tile]:
     """The tiles of the segment [start, end) that touch `wanted`.
 
@@ -39,7 +58,7 @@ def segment_tiles(start: int, end: int, window: int, wanted: Span) -> Iterator[T
     rounds from a tie, so a sequence and its reverse complement are cut at mirrored places.
     """
     length, margin = end - start, window // 8
-    count = 1 if length <= window else -(-length // (window - 2 * margin)) | 1
+    count = 1 if length <= window else -(-length // tile_core(window)) | 1
     for index in range(max((wanted.start - start) * count // length - 1, 0), count):
         left, right = (start + (2 * i * length + count) // (2 * count) for i in (index, index + 1))
         if left >= wanted.end:

@@ -95,6 +95,9 @@ class Genome:
         """The stretches of `span` between assembly gaps."""
         return iv.complement(self.gaps, span.start, span.end)
 
+    def known_bases(self, span: Span) -> int:
+        return span.length - iv.total(iv.clip(self.unknown, span.start, span.end))
+
     def bases_outside_gaps(self, span: Span) -> int:
         return iv.total(self.segments(span))
 

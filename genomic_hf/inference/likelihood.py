@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genomic_hf.data.collator import collate
+from genomic_hf.data.windows import batches
 from genomic_hf.files import ASSETS
 from genomic_hf.genome.genome import Genome, N, reverse_complement
-from genomic_hf.inference.predictor import batches, require_finite
+from genomic_hf.models.exon import require_finite
 from genomic_hf.ranks import in_turns, progress_bar
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,24 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genomic_hf.data.collator import collate
-from genomic_hf.data.windows import Tile, prediction_tiles
-from genomic_hf.errors import InputError
+from genomic_hf.data.windows import Tile, batch_size_for, batches, prediction_tiles
 from genomic_hf.genome.genome import Genome, N, Span
+from genomic_hf.models.exon import require_finite
 from genomic_hf.ranks import in_turns, progress_bar
 
-Item = TypeVar("Item")
 Track = NDArray[np.float32]
-BATCH_BASES = 8192
-
-
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    items = iter(items)
-    while batch := list(islice(items, size)):
-        yield batch
-
-
-def batch_size_for(window: int) -> int:
-    return max(BATCH_BASES // window, 1)
 
 
 def to_probabilities(logits: Tensor, pos_weight: float) -> Track:
@@ -39,15 +26,6 @@ def to_probabilities(logits: Tensor, pos_weight: float) -> Track:
     return (
         torch.sigmoid(require_finite(logits).float()[..., 0] - math.log(pos_weight)).cpu().numpy()
     )
-
-
-def require_finite(values: Tensor) -> Tensor:
-    if not torch.isfinite(values).all():
-        raise InputError(
-            "The model's output is not finite. float16 overflows in Evo 2, so use bfloat16; "
-            "otherwise the weights are damaged, or training diverged."
-        )
-    return values
 
 
 @dataclass

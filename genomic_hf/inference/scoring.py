@@ -44,7 +44,7 @@ class ExonTally:
     def of(cls, called: iv.Intervals, labelled: LabelledGenome, span: Span) -> ExonTally:
         truth = iv.clip(labelled.exons, span.start, span.end)
         return cls(
-            span.length - iv.total(iv.clip(labelled.genome.unknown, span.start, span.end)),
+            labelled.genome.known_bases(span),
             iv.total(truth),
             iv.total(called),
             int(iv.covered(truth, called).sum()),

@@ -70,6 +70,13 @@ def estimate(work: Workload, strategy: str, ranks: int, ranks_on_node: int) -> E
     return Estimate(weights, values + gradients, optimizer, _activation_bytes(work), host)
 
 
+def forward_estimate(work: Workload) -> Estimate:
+    """For the whole backbone on each device, with no gradients."""
+    values = 4 * work.config.hidden_size + 3 * work.config.intermediate_size
+    activations = 2 * work.window * values * work.element_size
+    return Estimate(_weight_bytes(work), 0, 0, activations, 0)
+
+
 def usable_strategies(work: Workload, devices: Devices) -> list[str]:
     """Quantised weights cannot be sharded, and sharding gains nothing in one shared memory."""
     if devices.kind != "cuda":

@@ -8,7 +8,13 @@ from dataclasses import replace
 from genomic_hf.errors import InputError
 from genomic_hf.files import format_bytes
 from genomic_hf.launch.devices import Devices, launched_world_size
-from genomic_hf.launch.memory import Workload, cheapest_fit, estimate, usable_strategies
+from genomic_hf.launch.memory import (
+    Workload,
+    cheapest_fit,
+    estimate,
+    forward_estimate,
+    usable_strategies,
+)
 from genomic_hf.models.releases import BY_SIZE, RELEASES
 
 _GB = 1e9
@@ -78,6 +84,16 @@ def check_fits(work: Workload, strategy: str, devices: Devices) -> None:
         f"{format_bytes(devices.memory)}. {cure}. See `genomic-hf plan`, or pass "
         "--skip_memory_check."
     )
+
+
+def check_backbone_fits(work: Workload, element_size: int, devices: Devices) -> None:
+    needs = forward_estimate(replace(work, element_size=element_size))
+    if not needs.fits(devices):
+        raise InputError(
+            f"The backbone needs about {format_bytes(needs.device)} on each device, and a device "
+            f"has {format_bytes(devices.memory)}. Pass --quantize, a lower --layer, a shorter "
+            "--window, or --skip_memory_check."
+        )
 
 
 def hardware_table() -> list[str]:

@@ -60,8 +60,9 @@ def resolve_launch(given: dict[str, Any], micro_batch: int, chosen_config: str) 
             raise InputError(f"{source} needs DeepSpeed, but {reason}.")
         notes.append(f"Warning: {reason}, so this runs in plain PyTorch and ignores {source}.")
         source = None
+    if not _why_no_deepspeed():
+        import_deepspeed(device)  # Accelerate would import it anyway, and let it print.
     if source is not None:
-        import_deepspeed(device)
         flags = reconcile(source, known, world_size, device, micro_batch)
     if flags.get("fp16") or any(profile.full_precision for profile in profiles):
         flags.setdefault("bf16", False)

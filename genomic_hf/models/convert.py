@@ -20,10 +20,13 @@ from genomic_hf.models.tokenization import Evo2Tokenizer
 SHARD_BYTES = 1 << 30
 
 
-def convert_checkpoint(parts: list[Path], folder: Path, config: Evo2Config, fp8: bool) -> None:
-    """`folder` appears whole or not at all."""
+def require_free(folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists. Choose another output folder, or delete it.")
+
+
+def convert_checkpoint(parts: list[Path], folder: Path, config: Evo2Config, fp8: bool) -> None:
+    """`folder` appears whole or not at all."""
     layout = arc_layout(config)
     require_disk(folder, _size(*layout.values()), "The converted model", "Choose another disk.")
     with JoinedParts(parts) as stream, atomic(folder) as temporary:

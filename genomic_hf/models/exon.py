@@ -123,6 +123,15 @@ class Evo2ForExonClassification(Evo2PreTrainedModel):
         return push_model(self, repo_id, **options)
 
 
+def require_finite(values: Tensor) -> Tensor:
+    if not torch.isfinite(values).all():
+        raise InputError(
+            "The model's output is not finite. float16 overflows in Evo 2, so use bfloat16; "
+            "otherwise the weights are damaged, or training diverged."
+        )
+    return values
+
+
 def _both_strands(input_ids: Tensor) -> Tensor:
     """Each base and its complement, in upper case as in training; any other letter is N."""
     same = other = torch.full_like(input_ids, ord("N"))

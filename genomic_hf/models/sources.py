@@ -14,7 +14,7 @@ from genomic_hf.models.configuration import Evo2Config
 from genomic_hf.models.download import HUB_ERRORS, converted_release
 from genomic_hf.models.head import ExonClassifierConfig
 from genomic_hf.models.releases import BY_SIZE, RELEASES, find_release
-from genomic_hf.options import ModelOptions
+from genomic_hf.options import ModelChoice
 
 DEMO = "demo"
 DEMO_NOTICE = "`demo` is a small model of Evo 2's architecture for trying things; not Arc's model."
@@ -113,7 +113,7 @@ def public_name(name: str | None, release: str | None = None) -> str | None:
     return found.repo if found else None
 
 
-def chosen_model(options: ModelOptions, own_data: bool) -> str:
+def chosen_model(options: ModelChoice, own_data: bool) -> str:
     if options.model and options.model_size:
         raise InputError("Give either --model or --model_size.")
     if options.model_size:

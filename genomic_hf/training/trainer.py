@@ -15,7 +15,7 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import PrinterCallback, ProgressCallback, Trainer
-from transformers.trainer_utils import rotate_checkpoints
+from transformers.trainer_utils import rotate_checkpoints, suppress_progress_bars
 
 from genomic_hf.data.collator import collate
 from genomic_hf.errors import InputError
@@ -226,7 +226,8 @@ class GenomeTrainer(Trainer):
         with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".partial") as name:
             staged = Path(name)
             options = {"save_embedding_layers": False} if isinstance(self.model, PeftModel) else {}
-            self.model.save_pretrained(name, state_dict=state, **options)
+            with suppress_progress_bars():
+                self.model.save_pretrained(name, state_dict=state, **options)
             if not (staged / "config.json").is_file():
                 self.model.config.save_pretrained(name)
             Evo2Tokenizer().save_pretrained(name)
