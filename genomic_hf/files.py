@@ -33,7 +33,7 @@ def cache_dir(kind: str) -> Path:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, renamed to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary = path.with_name(f".partial.{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield temporary
         temporary.replace(path)
@@ -43,8 +43,8 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def remove_partials(path: Path) -> None:
     """Delete what killed writers of `path` left. The caller must hold a lock on `path`."""
-    for entry in path.parent.glob(".*.partial"):
-        if entry.name.rsplit(".", 2)[0] == f".{path.name}":
+    for entry in path.parent.glob(".partial.*"):
+        if entry.name.split(".", 3)[-1] == path.name:
             _remove(entry)
 
 

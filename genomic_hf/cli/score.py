@@ -45,7 +45,8 @@ def main(argv: list[str]) -> None:
     def rows() -> Iterator[str]:
         yield "name\tlength\tmean_log_likelihood\n"
         for index, value in record_scores(model, genome, window, batch_size, options.both_strands):
-            yield f"{genome.names[index]}\t{lengths[index]}\t{'NA' if math.isnan(value) else f'{value:.6f}'}\n"
+            shown = "NA" if math.isnan(value) else f"{value:.6f}"
+            yield f"{genome.names[index]}\t{lengths[index]}\t{shown}\n"
 
     table = "".join(rows())
     if is_main() and options.output:

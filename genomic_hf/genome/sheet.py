@@ -1,4 +1,4 @@
-"""The `--genomes` sheet: CSV or TSV with name, fasta, annotation, and optional split and aliases."""
+"""The `--genomes` sheet: CSV or TSV of name, fasta, annotation, and optional split, aliases."""
 
 from __future__ import annotations
 

@@ -85,5 +85,6 @@ def _text(x: float, y: float, text: str, style: str) -> str:
 
 
 def _svg(title: str, style: str, width: int, height: int, parts: list[str]) -> str:
-    opening = f'<svg class="{style}" viewBox="0 0 {width} {height}" role="img" aria-label="{escape(title)}">'
+    label = f'role="img" aria-label="{escape(title)}"'
+    opening = f'<svg class="{style}" viewBox="0 0 {width} {height}" {label}>'
     return "".join([opening, *parts, "</svg>"])

@@ -22,6 +22,7 @@ from genomic_hf.models.exon import Evo2ForExonClassification
 from genomic_hf.models.hub import push_model
 from genomic_hf.models.lora import lora_targets, speed_up_adapters
 from genomic_hf.models.pretrained import expecting_new_head
+from genomic_hf.models.quantization import import_bitsandbytes
 from genomic_hf.models.tokenization import Evo2Tokenizer
 
 
@@ -44,6 +45,7 @@ class Evo2PeftModel(PeftModelForTokenClassification):
                 config.layers_to_transform = list(range(len(blocks)))
         if kwargs.get("autocast_adapter_dtype", True):
             model.classifier.float()  # PEFT upcasts the adapters but not the head.
+        import_bitsandbytes()
         super().__init__(model, config, *args, **kwargs)
         speed_up_adapters(self)
 
@@ -128,6 +130,7 @@ def load_adapter_into(model_class: Any, folder: Path, **options: Any) -> nn.Modu
 def _load_weights(model: nn.Module, folder: Path, **options: Any) -> Any:
     if not (folder / "adapter_model.safetensors").is_file():
         raise InputError(f"{folder} has no adapter_model.safetensors.")
+    import_bitsandbytes()
     try:
         with torch.random.fork_rng(devices=[]):
             loaded = PeftModel.from_pretrained(

@@ -58,10 +58,24 @@ def _adapted(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         or not (self.training or x.dtype == self.lora_A[name].weight.dtype)
     ):
         return type(self).forward(self, x, *args, **kwargs)
+    if not (self.training or torch.is_grad_enabled()) and _folds_cheaply(self, name, x):
+        weight = self.base_layer.weight + self.get_delta_weight(name)
+        return F.linear(x, weight, self.base_layer.bias)
     dropout = self.lora_dropout[name]
     # The factors are called as modules, since that is when ZeRO-3 gathers their weights.
     low_rank = self.lora_A[name](x, getattr(dropout, "p", 0) if dropout.training else 0)
     return self.base_layer(x) + self.lora_B[name](low_rank * self.scaling[name])
+
+
+def _folds_cheaply(layer: Any, name: str, x: Tensor) -> bool:
+    """With more rows than inputs, one matmul with the summed weight beats three.
+
+    Only float32 holds the sum without losing the update, and ZeRO-3's weights are not whole here.
+    """
+    base, factor = layer.base_layer, layer.lora_B[name]
+    whole = type(base) is nn.Linear and factor.bias is None and not hasattr(factor.weight, "ds_id")
+    exact = x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type)
+    return whole and exact and x.numel() > base.in_features**2
 
 
 def _factor(self: Any, x: Tensor, p: float = 0) -> Tensor:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import sys
+from importlib import import_module
 from importlib.util import find_spec
 from types import MethodType
 from typing import Any
@@ -14,6 +17,23 @@ from genomic_hf.errors import InputError
 from genomic_hf.models.configuration import Evo2Config
 
 
+def import_bitsandbytes() -> None:
+    """PEFT imports it if present, and on some CPUs it then asks the Hub for a kernel.
+
+    That kernel has no gradient and is never used here, so this import goes first, without it.
+    """
+    if "bitsandbytes" in sys.modules or find_spec("bitsandbytes") is None:
+        return
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    modules: dict[str, Any] = sys.modules
+    kernels, modules["kernels"] = modules.get("kernels"), None
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del modules["kernels"]
+        modules.update({"kernels": kernels} if kernels else {})
+
+
 def check_quantize(quantize: str | None) -> None:
     if quantize not in (None, "int8", "nf4"):
         raise InputError(f"--quantize must be int8 or nf4, not {quantize!r}.")
@@ -23,6 +43,7 @@ def check_quantize(quantize: str | None) -> None:
 
 def quantization_config(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig:
     check_quantize(quantize)
+    import_bitsandbytes()
     if quantize == "int8":
         return BitsAndBytesConfig(load_in_8bit=True)
     return BitsAndBytesConfig(

@@ -17,6 +17,7 @@ from genomic_hf.flags import take
 from genomic_hf.launch.memory import Workload
 from genomic_hf.models.lora import speed_up_adapters
 from genomic_hf.models.modeling import Evo2ForCausalLM
+from genomic_hf.models.quantization import import_bitsandbytes
 from genomic_hf.options import (
     LANGUAGE_MODEL_FLAGS,
     LanguageModelOptions,
@@ -72,6 +73,7 @@ class LanguageModelJob(Job):
         if not self.full:
             self.lora.task_type = "CAUSAL_LM"
             base = self._load(Evo2ForCausalLM)
+            import_bitsandbytes()
             model = get_peft_model(base, self.lora, autocast_adapter_dtype=not self.args.deepspeed)
             speed_up_adapters(model)
             return model

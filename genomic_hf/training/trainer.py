@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import PrinterCallback, ProgressCallback, Trainer
-from transformers.trainer_utils import rotate_checkpoints, suppress_progress_bars
+from transformers.trainer_utils import rotate_checkpoints
+from transformers.utils import logging
 
 from genomic_hf.data.collator import collate
 from genomic_hf.errors import InputError
@@ -155,7 +156,9 @@ class GenomeTrainer(Trainer):
             raise InputError("Under ZeRO-3, train() must come first: it builds the engine.")
         if self.deepspeed is None and self.is_deepspeed_enabled:
             self.model.to(self.args.device)
-        return (self.deepspeed or self.model).eval()
+        model = self.deepspeed or self.model
+        model.eval()  # DeepSpeed's returns nothing.
+        return model
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
@@ -223,10 +226,10 @@ class GenomeTrainer(Trainer):
 
     def _write_model(self, folder: Path, state: dict[str, Tensor]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".partial") as name:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial.") as name:
             staged = Path(name)
             options = {"save_embedding_layers": False} if isinstance(self.model, PeftModel) else {}
-            with suppress_progress_bars():
+            with _without_progress_bars():
                 self.model.save_pretrained(name, state_dict=state, **options)
             if not (staged / "config.json").is_file():
                 self.model.config.save_pretrained(name)
@@ -341,6 +344,17 @@ class GenomeTrainer(Trainer):
                         folder, resume_identity(self), not self.args.save_only_model
                     )
                     rotate_checkpoints(run, limit, self.state.best_model_checkpoint, use_mtime=True)
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
 
 
 def open_hub_repository(args: ExonTrainingArguments, token: str | None = None) -> str | None:

@@ -1,0 +1,109 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import forked
+import pytest
+import torch
+from samples import SPLITS, largest_difference, read_json
+
+from genomic_hf.training import trainer as trainer_module
+from genomic_hf.training.checkpoints import MARKER, mark_whole
+
+RUN = (
+    "train",
+    *SPLITS,
+    "--max_steps",
+    8,
+    "--save_steps",
+    2,
+    "--eval_steps",
+    4,
+    "--per_device_train_batch_size",
+    4,
+    "--metric_for_best_model",
+    "loss",
+)
+
+
+class Unlisted:
+    def __reduce__(self):
+        return Path.touch, (Path("it ran"),)
+
+
+def interrupted(number, method, step, *argv):
+    """Rank 0 sends itself the signal when the trainer reaches `method` at `step`."""
+    original = getattr(trainer_module.GenomeTrainer, method)
+
+    def signalled(self, *args, **kwargs):
+        if self.state.global_step == step and (number == signal.SIGKILL or self.args.should_save):
+            os.kill(os.getpid(), number)
+        return original(self, *args, **kwargs)
+
+    setattr(trainer_module.GenomeTrainer, method, signalled)
+    forked.command(*argv)
+
+
+def run_until(number, method, step, *argv, **options):
+    status = -number if number == signal.SIGKILL else 128 + number
+    return forked.run(number, method, step, *argv, function=interrupted, status=status, **options)
+
+
+@pytest.mark.parametrize(("ranks", "flags"), [(None, ()), (2, ("--deepspeed", "zero3"))])
+def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tiny, ranks, flags):
+    argv = (*RUN, "--model", tiny, *flags, "--output_dir")
+    again = (*argv, "killed", "--resume_from_checkpoint")
+    forked.run(*argv, "whole", ranks=ranks)
+    run_until(signal.SIGKILL, "_save_rng_state", 4, *argv, "killed", ranks=ranks)
+    stopped = run_until(signal.SIGTERM, "training_step", 4, *again, ranks=ranks)
+    assert "Passing over killed/checkpoint-4" in stopped.err
+    assert "SIGTERM: saved step 5" in stopped.err
+    run_until(signal.SIGKILL, "_finalize_training", 8, *again, ranks=ranks)
+    assert "Resuming from killed/checkpoint-8" in forked.run(*again, ranks=ranks).err
+    assert largest_difference("whole", "killed") == 0
+    assert read_json("killed/run.json")["best_step"] == 8
+
+
+def test_a_resume_that_would_not_continue_the_run_is_refused(tiny, cli):
+    argv = (*RUN, "--model", tiny, "--output_dir", "run")
+    run_until(signal.SIGKILL, "training_step", 3, *argv)
+    assert "unfinished run" in cli(*argv, status=2).err
+    for change, message in (
+        (("--chromosomes", "chr1_a:2-3001"), "training data: was"),
+        (("--lora_rank", 2), "lora: was"),
+        (("--per_device_train_batch_size", 2), "global_batch_size: was 4, is now 2"),
+    ):
+        assert message in cli(*argv, "--resume_from_checkpoint", *change, status=2).err
+    Path("run/checkpoint-2/optimizer.pt").unlink()
+    named = (*argv, "--resume_from_checkpoint", "run/checkpoint-2")
+    assert "optimizer.pt is missing" in cli(*named, status=2).err
+
+
+def test_zero_checkpoints_need_their_sharding_and_run_no_pickles(tiny, cli):
+    argv = (*RUN, "--model", tiny, "--output_dir", "run")
+    sharded = (*argv, "--deepspeed", "zero2")
+    run_until(signal.SIGKILL, "training_step", 3, *sharded)
+    assert (
+        "was ZeRO-2 on 1 processes, is now none"
+        in cli(*argv, "--resume_from_checkpoint", status=2).err
+    )
+    shutil.copytree("run", "intact")
+    forked.run(*sharded, "--output_dir", "intact", "--resume_from_checkpoint")
+    checkpoint = Path("run/checkpoint-2")
+    identity = read_json(checkpoint, MARKER)["identity"]
+    torch.save(Unlisted(), next(checkpoint.rglob("*model_states.pt")))
+    (checkpoint / MARKER).unlink()
+    mark_whole(checkpoint, identity, True)
+    assert "allow-list" in forked.run(*sharded, "--resume_from_checkpoint", status=2).err
+    assert not Path("it ran").exists()
+
+
+def test_a_finished_run_is_never_overwritten_in_silence(tiny, cli):
+    argv = ("train", *SPLITS, "--model", tiny, "--max_steps", 1)
+    cli(*argv)
+    cli(*argv, "--seed", 1)
+    assert largest_difference("outputs/lora", "outputs/lora-2") > 0
+    assert "finished run" in cli(*argv, "--output_dir", "outputs/lora-2", status=2).err
+    cli(*argv, "--output_dir", "outputs/lora-2", "--overwrite_output_dir")
+    assert largest_difference("outputs/lora", "outputs/lora-2") == 0
