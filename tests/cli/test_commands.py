@@ -1,0 +1,99 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from samples import ROOT, SPLITS, read_json
+
+from genomic_hf.cli import COMMANDS
+from genomic_hf.files import ASSETS
+from genomic_hf.flags import parse_flags
+from genomic_hf.options import LORA_FLAGS
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(cli, command):
+    assert "options:" in cli(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("trian", "Unknown command 'trian'"),
+        ("train --lora_rnk 4", "did you mean --lora_rank?"),
+        ("train --fasta no.fa --annotation no.gtf", "no.fa does not exist"),
+        ("train --fasta no.fa", "go together"),
+        ("train --model evo3", "Unknown model 'evo3'"),
+        ("train --model nobody/nothing", "the Hub did not give it"),
+        ("train --chromosomes 7", "no sequence '7'"),
+        ("train --target_modules q_proj query", "query matches nothing"),
+        ("train --lora_rank 0", "at least 1"),
+        ("train --window many", "invalid int"),
+        ("train --pos_weight -1", "above 0"),
+        ("train --profile mine", "neither a file nor one of"),
+        ("train --label_smoothing_factor 0.1", "does not support"),
+        ("train --resume_from_checkpoint", "no whole checkpoint"),
+        ("train-lm --full --quantize nf4", "cannot be trained"),
+        ("convert no.pt out", "neither a checkpoint"),
+        ("push . user/repo", "not a finished model"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(cli, argv, message):
+    assert message in cli(*argv.split(), status=2).err
+    assert not list(Path().iterdir())
+
+
+def test_a_yaml_file_stands_in_for_flags_and_the_command_line_wins():
+    Path("run.yaml").write_text(
+        "chromosomes: [1, 2]\nlearning_rate: 1e-4\nsave_strategy: no\nfp8: off\nbf16: true\nseed: 1\n"
+        "target_modules: [q_proj, k_proj]\n",
+        encoding="utf-16",
+    )
+    assert parse_flags(["run.yaml", "--seed", "2"], LORA_FLAGS, "", training=True) == {
+        "chromosomes": "1,2",
+        "learning_rate": 1e-4,
+        "save_strategy": "no",
+        "fp8": "off",
+        "bf16": True,
+        "seed": 2,
+        "target_modules": "q_proj,k_proj",
+    }
+
+
+def test_the_head_example_runs():
+    argv = [
+        sys.executable,
+        ROOT / "examples" / "train_exon_classifier.py",
+        *SPLITS,
+        "--max_steps",
+        2,
+    ]
+    result = subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True)
+    assert "genomic-hf predict outputs/head" in result.stdout
+    assert Path("outputs/head/report.html").is_file()
+
+
+def test_a_built_wheel_trains_with_a_named_profile_outside_the_checkout():
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", ".", ROOT], check=True
+    )
+    with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
+        wheel.extractall()  # `-m` looks in the working folder first.
+    argv = [
+        sys.executable,
+        "-m",
+        "genomic_hf",
+        "train",
+        *SPLITS,
+        "--max_steps",
+        1,
+        "--profile",
+        "a100_zero2",
+    ]
+    subprocess.run(list(map(str, argv)), check=True)
+    assert str(Path.cwd()) in read_json("outputs/lora/run.json")["deepspeed_config"]
+
+
+def test_the_demo_is_small():
+    assert sum(path.stat().st_size for path in (ASSETS / "demo").iterdir()) < 3e6

@@ -1,0 +1,62 @@
+import shlex
+
+import pytest
+import torch
+from samples import ROOT, SPLITS
+
+from genomic_hf import Evo2ForExonClassification, Evo2PeftModel, ExonTrainer
+from genomic_hf.flags import parse_flags
+from genomic_hf.launch.devices import Devices
+from genomic_hf.launch.memory import Workload, estimate
+from genomic_hf.models.releases import RELEASES
+from genomic_hf.options import LORA_FLAGS
+
+
+def test_weights_and_adapters_match_the_7b_built_on_the_meta_device():
+    config = RELEASES["evo2_7b"].config()
+    with torch.device("meta"):
+        model = Evo2PeftModel(Evo2ForExonClassification(config))
+    trained, total = model.get_nb_trainable_parameters()
+    needs = estimate(Workload(config, 27, 8192, 1, 16), "ddp", 1, 1)
+    assert needs.weights == pytest.approx(2 * (total - trained), rel=0.01)
+    assert needs.adapters == needs.optimizer == pytest.approx(8 * trained, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("size", "gpus", "memory", "ending"),
+    [
+        ("7b", 1, 80, "--window 8192"),
+        ("40b", 4, 80, "--deepspeed zero3"),
+        ("40b", 1, 80, "--deepspeed zero3_offload"),
+    ],
+)
+def test_plan_prints_a_command_that_parses(cli, size, gpus, memory, ending):
+    command = cli(
+        "plan", "--model_size", size, "--gpus", gpus, "--gpu_memory", memory
+    ).out.splitlines()[-1]
+    assert f"{ending} --fasta" in command
+    assert ("--nproc_per_node=4" in command) == (gpus == 4)
+    words = shlex.split(command)
+    assert (
+        parse_flags(words[words.index("train") + 1 :], LORA_FLAGS, "", training=True)["model_size"]
+        == size
+    )
+
+
+def test_the_table_in_the_docs_is_current(cli):
+    assert cli("plan", "--table").out in (ROOT / "docs" / "hardware.md").read_text()
+
+
+def test_training_checks_the_plan_before_it_downloads(cli, hub, monkeypatch):
+    monkeypatch.setattr(
+        "genomic_hf.training.job.launched_devices", lambda kind: Devices("cpu", 1, 16e9, 16e9)
+    )
+    assert "What fits: single, --quantize" in cli("train", "--model_size", "7b", status=2).err
+    assert hub.downloads == []
+
+
+def test_running_out_of_memory_ends_with_what_to_change(cli, monkeypatch):
+    monkeypatch.setattr(
+        ExonTrainer, "summed_loss", lambda *args: torch.empty(1 << 60, dtype=torch.int8)
+    )
+    assert "shorten --window" in cli("train", *SPLITS, status=2).err
