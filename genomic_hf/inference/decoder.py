@@ -115,7 +115,7 @@ class _BestPath:
         self.total, self.above = 0.0, False
 
     def advance(self, start: int, gains: NDArray, bases: NDArray[np.uint8]) -> None:
-        at, source, target, bonus = self._events(gains, bases)
+        at, source, target, bonus = self._events(gains, bases, start == self.origin)
         totals = np.append(0, gains.cumsum()) + self.total
         introns = -self.intron_rate * (at + start - self.origin)
         running = np.stack([np.zeros(len(at)), totals[at], totals[at], introns, introns])
@@ -132,7 +132,7 @@ class _BestPath:
 
     def exons(self, end: int) -> iv.Intervals:
         for state in range(5):
-            self._admit(state, end)
+            self._admit(state, end + self.shortest[state])  # The edge may cut any state short.
         intron = -self.intron_rate * (end - self.origin)
         state = int(np.argmax(np.add(self.scores, [0, self.total, self.total, intron, intron])))
         edges, path = [end] * (state in (_EXON_PLUS, _EXON_MINUS)), self.paths[state]
@@ -146,7 +146,7 @@ class _BestPath:
         while queue and queue[0][0] <= position:
             _, self.scores[state], self.paths[state] = queue.popleft()
 
-    def _events(self, gains: NDArray, bases: NDArray[np.uint8]) -> list[NDArray]:
+    def _events(self, gains: NDArray, bases: NDArray[np.uint8], is_first: bool) -> list[NDArray]:
         """Sorted columns: place, state left, state entered, and the reward for doing so."""
         decoder, above = self.decoder, np.append(self.above, gains > 0)
         self.above = above[-1]
@@ -164,7 +164,7 @@ class _BestPath:
                 assert decoder.splice is not None
                 at, odds = decoder.splice.sites(strand, kind)
                 at = (at if exon == _EXON_PLUS else len(bases) - at) - FLANK
-                keep = (odds > _WEAKEST_SITE) & (at < len(gains))
+                keep = (odds > _WEAKEST_SITE) & (at >= is_first) & (at < len(gains))
                 opens = (kind == "donor") == (exon == _EXON_PLUS)
                 reward = decoder.site_weight * (odds[keep] - decoder.site_cost)
                 events.append((at[keep], *((exon, intron) if opens else (intron, exon)), reward))

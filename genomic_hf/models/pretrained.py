@@ -70,7 +70,9 @@ class Evo2PreTrainedModel(PreTrainedModel):
         if kw.get("quantization_config") is not None:
             kw["quantization_config"] = settings = copy.deepcopy(kw["quantization_config"])
             skipped = getattr(settings, "llm_int8_skip_modules", None) or []
-            settings.llm_int8_skip_modules = skipped + quantization.unquantized_modules(config)
+            settings.llm_int8_skip_modules = skipped + quantization.unquantized_modules(
+                config, getattr(settings, "load_in_4bit", False)
+            )
         wants_report = kw.pop("output_loading_info", False)
         model, report = super().from_pretrained(
             folder, *args, config=config, output_loading_info=True, **kw

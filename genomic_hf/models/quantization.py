@@ -13,8 +13,11 @@ import torch
 from torch import Tensor, nn
 from transformers import BitsAndBytesConfig
 
-from genomic_hf.errors import InputError
+from genomic_hf.errors import InputError, note
 from genomic_hf.models.configuration import Evo2Config
+
+_NF4_BLOCK = 64
+_WIDTH_READERS = ("in_proj", "q_proj", "k_proj", "v_proj", "out_proj", "gate_proj", "up_proj")
 
 
 def import_bitsandbytes() -> None:
@@ -51,9 +54,16 @@ def quantization_config(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig
     )
 
 
-def unquantized_modules(config: Evo2Config) -> list[str]:
+def unquantized_modules(config: Evo2Config, four_bit: bool) -> list[str]:
     fp8_blocks = (config.fp8_scales or {}) if config.fp8 != "off" else {}
-    return ["lm_head", "classifier", *(f"layers.{index}.mixer.in_proj" for index in fp8_blocks)]
+    names = ["lm_head", "classifier", *(f"layers.{index}.mixer.in_proj" for index in fp8_blocks)]
+    inputs = dict.fromkeys(_WIDTH_READERS, config.hidden_size) | {
+        "down_proj": config.intermediate_size
+    }
+    # Its CPU kernel applies the wrong scales to such rows. No release has any.
+    if ragged := [name for name, size in inputs.items() if four_bit and size % _NF4_BLOCK]:
+        note(f"Not quantising {', '.join(ragged)}: NF4 needs inputs in multiples of {_NF4_BLOCK}.")
+    return names + ragged
 
 
 def adapt_quantized_layers(model: nn.Module) -> None:

@@ -96,9 +96,7 @@ class HeadJob(ExonJob):
             Tap.parse(best, len(self.config.blocks)),
         )
         model = load_backbone(source, tap, self.args.dtype, self.args.device)
-        weights = {
-            k.removeprefix("classifier."): v for k, v in trained_weights(trainer.model).items()
-        }
+        weights = {k.removeprefix("classifier."): v for k, v in trained_weights(trainer).items()}
         model.classifier.float().load_state_dict(weights, strict=False)
         trainer.calibrate(predictor := trainer.predictor(model))
         return self._finish(trainer, predictor, results)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.state import AcceleratorState
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -59,6 +60,8 @@ class GenomeTrainer(Trainer):
             args.activation_checkpointing = not getattr(model.config, "is_small", True)
         args.activation_checkpointing &= model.supports_gradient_checkpointing
         use_cache = getattr(model.config, "use_cache", True)
+        if args.deepspeed:
+            AcceleratorState._reset_state()  # It refuses a second trainer's DeepSpeed config.
         with hidden_launcher_settings():
             super().__init__(model, args, data_collator or collate, *rest, **kwargs)
         model.config.use_cache = use_cache  # The Trainer turns it off, and it would be saved so.
@@ -171,7 +174,7 @@ class GenomeTrainer(Trainer):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Each file appears whole, and the weights last. Nothing is pickled."""
         folder = Path(output_dir or self.args.output_dir)
-        state = trained_weights(self.model) | {k: v.cpu() for k, v in self.model.named_buffers()}
+        state = trained_weights(self) | {k: v.cpu() for k, v in self.model.named_buffers()}
         if not isinstance(self.model, PeftModel):
             frozen = {k: v for k, v in self.model.named_parameters() if not v.requires_grad}
             state |= frozen
@@ -305,12 +308,12 @@ class GenomeTrainer(Trainer):
             ) from None
         if is_best and self.args.load_best_model_at_end:
             self.state.best_global_step = self.state.global_step
-            self._best_weights = trained_weights(self.model)
+            self._best_weights = trained_weights(self)
         return is_best
 
     def _load_best_model(self) -> None:
         if self._best_weights is not None:
-            load_trained_weights(self.model, self._best_weights)
+            load_trained_weights(self, self._best_weights)
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
         if self.state.best_model_checkpoint is None:  # Otherwise the Trainer calls it.

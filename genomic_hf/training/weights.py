@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-def trained_weights(model: nn.Module) -> dict[str, Tensor]:
+def trained_weights(trainer: Any) -> dict[str, Tensor]:
     """Copies on the host. Every rank must call this."""
     weights = {}
-    for name, parameter in model.named_parameters():
+    for name, parameter in _settled(trainer).named_parameters():
         if parameter.requires_grad:
             with _whole(parameter):
                 weights[name] = parameter.detach().to("cpu", copy=True)
@@ -19,11 +20,19 @@ def trained_weights(model: nn.Module) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def load_trained_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+def load_trained_weights(trainer: Any, weights: dict[str, Tensor]) -> None:
+    model = _settled(trainer)
     for name, value in weights.items():
         parameter = model.get_parameter(name)
         with _whole(parameter, modifier_rank=0):
             parameter.copy_(value)
+
+
+def _settled(trainer: Any) -> nn.Module:
+    """After a forward pass alone, ZeRO-3 still has fetches under way for the backward pass."""
+    if trainer.deepspeed is not None and trainer.args.zero_stage == 3:
+        trainer.deepspeed.empty_partition_cache()
+    return trainer.model
 
 
 def _whole(parameter: Tensor, modifier_rank: int | None = None) -> AbstractContextManager:

@@ -10,7 +10,7 @@ import forked
 import pytest
 import torch
 import yaml
-from samples import ROOT, largest_difference, random_ids, read_json, weights_in
+from samples import ROOT, SPLITS, largest_difference, random_ids, read_json, weights_in
 
 from genomic_hf import Evo2Model, Evo2PeftModel, ExonTrainer, InputError, LoraJob
 from genomic_hf.genome.labels import EXAMPLE_ANNOTATION, EXAMPLE_FASTA
@@ -194,13 +194,22 @@ def test_bfloat16_keeps_float32_filters_and_the_adapter_reloads(flags, tiny, con
     "argv",
     [
         ("train-head", "--deepspeed", "zero3", "--layer", "1,2", "--quantize", "int8"),
-        ("train", "--deepspeed", "zero2", "--quantize", "nf4", "--bf16"),
+        ("train", "--deepspeed", "zero2", "--quantize", "nf4", "--bf16", "--model", "demo"),
         ("train-lm", "--deepspeed", "zero3", "--full"),
     ],
 )
-def test_other_jobs_run_under_deepspeed(tiny, argv, cli):
-    from samples import SPLITS
-
-    forked.run(*argv, *SPLITS, "--model", tiny, "--max_steps", 2, "--output_dir", "out", ranks=2)
+def test_other_jobs_run_under_deepspeed(tiny, argv):
+    forked.run(
+        argv[0],
+        "--model",
+        tiny,
+        *argv[1:],
+        *SPLITS,
+        "--max_steps",
+        2,
+        "--output_dir",
+        "out",
+        ranks=2,
+    )
     assert read_json("out/run.json")["zero_stage"] == int(argv[2][-1])
     assert all(weight.numel() for weight in weights_in("out").values())

@@ -1,8 +1,9 @@
 import pytest
 import torch
 from peft import AutoPeftModelForTokenClassification, LoraConfig, PeftModel, get_peft_model
-from samples import TINY, convert, random_ids, relative_error
+from samples import convert, random_ids, relative_error
 from transformers import AutoModelForTokenClassification
+from vortex_cpu import small_config
 
 from genomic_hf import Evo2ForExonClassification, Evo2PeftModel, InputError
 
@@ -32,15 +33,10 @@ def gradients(model):
     return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
 
 
-@pytest.fixture(scope="module")
-def fp8_model(tmp_path_factory):
-    return convert(TINY | {"use_fp8_input_projections": True}, tmp_path_factory.mktemp("fp8"))
-
-
 @pytest.mark.parametrize("quantize", [None, "int8", "nf4"])
 @pytest.mark.parametrize("fp8", [False, True])
-def test_every_adapter_gets_a_gradient_even_after_evaluation(tiny, fp8_model, fp8, quantize):
-    folder = fp8_model if fp8 else tiny
+def test_every_adapter_gets_a_gradient_even_after_evaluation(fp8, quantize, tmp_path):
+    folder = convert(small_config(64, 4, 2, 128, use_fp8_input_projections=fp8), tmp_path)
     model = stirred(Evo2PeftModel(base(folder, dtype=torch.bfloat16, quantize=quantize)))
     with torch.no_grad():
         model.eval()(input_ids=IDS)
@@ -54,12 +50,15 @@ def test_every_adapter_gets_a_gradient_even_after_evaluation(tiny, fp8_model, fp
 
 
 @pytest.mark.parametrize(("quantize", "error"), [("int8", 0.02), ("nf4", 0.12)])
-def test_each_quantised_projection_stays_near_the_exact_one(tiny, quantize, error):
-    exact, rough = base(tiny), base(tiny, quantize=quantize)
+def test_each_quantised_projection_stays_near_the_exact_one(quantize, error, tmp_path):
+    folder = convert(small_config(64, 4, 2, inner_mlp_size=176), tmp_path)  # not in blocks of 64
+    exact, rough = base(folder), base(folder, quantize=quantize)
     for name, projection in exact.model.named_modules():
         if name.endswith("_proj"):
             x = torch.randn(1, 50, projection.in_features)
-            assert 0 < relative_error(rough.model.get_submodule(name)(x), projection(x)) < error
+            found = relative_error(rough.model.get_submodule(name)(x), projection(x))
+            assert found < error
+            assert (found == 0) == (quantize == "nf4" and name.endswith("down_proj"))
 
 
 def test_int8_survives_activations_beyond_float16(tiny):

@@ -94,15 +94,15 @@ def test_a_step_is_sgd_on_the_mean_over_the_global_batch_however_it_is_split(tin
         )
         frozen = {n: p.clone() for n, p in trainer.model.named_parameters() if not p.requires_grad}
         trainer.train()
-        torch.testing.assert_close(trained_weights(trainer.model), expected, atol=1e-6, rtol=0)
+        torch.testing.assert_close(trained_weights(trainer), expected, atol=1e-6, rtol=0)
         assert all(torch.equal(trainer.model.get_parameter(n), p) for n, p in frozen.items())
 
 
 def test_a_batch_with_no_labels_changes_nothing(tiny):
     trainer = trainer_for(tiny, "masked", uneven_rows()[1:2], pos_weight=2)
-    before = trained_weights(trainer.model)
+    before = trained_weights(trainer)
     assert trainer.train().training_loss == 0
-    torch.testing.assert_close(trained_weights(trainer.model), before, atol=0, rtol=0)
+    torch.testing.assert_close(trained_weights(trainer), before, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("save_strategy", ["no", "steps"])
@@ -170,7 +170,7 @@ def test_growing_allocator_retries_warn_once(capsys):
         assert capsys.readouterr().err.count("fragmented") == warns
 
 
-@pytest.mark.parametrize("flags", [(), ("--full",), ("--quantize", "nf4")])
+@pytest.mark.parametrize("flags", [(), ("--full",), ("--quantize", "int8")])
 def test_train_lm_lowers_the_loss_and_reloads(tiny, cli, flags):
     cli(
         "train-lm",
