@@ -61,12 +61,25 @@ def main() -> None:
         shape = {"intermediate_size": 8, "short_filter_groups": 8, "medium_filter_groups": 8}
         config = Evo2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, **shape)
         Evo2ForCausalLM(config).save_pretrained(folder / "base")
-        train = ("train", "--model", folder / "base", "--window", 8192, "--output_dir", folder / "model")
+        train = (
+            "train",
+            "--model",
+            folder / "base",
+            "--window",
+            8192,
+            "--output_dir",
+            folder / "model",
+        )
         python_usage("-m", "genomic_hf", *train, cache=folder / "cache")
         (folder / "tenth.fa").write_bytes(b">tenth\n" + bases[: len(bases) // 10])
-        for title, fasta in (("Predict a tenth of it", folder / "tenth.fa"), ("Predict all of it", args.fasta)):
+        for title, fasta in (
+            ("Predict a tenth of it", folder / "tenth.fa"),
+            ("Predict all of it", args.fasta),
+        ):
             output = ("--output_dir", folder / "out", "--overwrite_output_dir")
-            report(title, "-m", "genomic_hf", "predict", folder / "model", "--fasta", fasta, *output)
+            report(
+                title, "-m", "genomic_hf", "predict", folder / "model", "--fasta", fasta, *output
+            )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,9 @@ def seconds(work: Callable[[], Any], device: str = "cpu") -> float:
     return clock() - start
 
 
-def best_times(works: dict[str, Callable[[], Any]], repeats: int, device: str = "cpu") -> dict[str, float]:
+def best_times(
+    works: dict[str, Callable[[], Any]], repeats: int, device: str = "cpu"
+) -> dict[str, float]:
     """Taken in turns, so that a slow spell of the machine hits all alike."""
     rounds = [{name: seconds(work, device) for name, work in works.items()} for _ in range(repeats)]
     return {name: min(times[name] for times in rounds) for name in works}
@@ -62,7 +64,9 @@ USAGE_HEADER = "| Task | Processor time | Peak RSS | Peak anonymous |\n| --- | -
 def python_usage(*argv: Any, cache: Path) -> ProcessUsage:
     """Run Python with these arguments. Memory is sampled every 20 ms, on Linux."""
     environment = os.environ | {"GENOMIC_HF_CACHE": str(cache)}
-    process = psutil.Popen([sys.executable, *map(str, argv)], env=environment, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [sys.executable, *map(str, argv)], env=environment, stdout=subprocess.DEVNULL
+    )
     before, rss, anonymous = os.times(), 0, 0
     while process.poll() is None:
         with suppress(psutil.Error):

@@ -54,8 +54,15 @@ def main() -> None:
         ours = estimate(work, "ddp", 1, 1).device
         real = peak_tensor_bytes(partial(train, work, dtype))
         dropout._pools.clear()  # so that the next size pays for its own masks
-        cells = width, blocks, f"{batch} x {window:,}", str(dtype)[6:], "yes" if checkpointing else "no"
-        print("", *cells, f"{ours / 1e6:,.0f} MB", f"{real / 1e6:,.0f} MB", f"{ours / real - 1:+.0%} |", sep=" | ")
+        cells = (
+            width,
+            blocks,
+            f"{batch} x {window:,}",
+            str(dtype)[6:],
+            "yes" if checkpointing else "no",
+        )
+        figures = f"{ours / 1e6:,.0f} MB", f"{real / 1e6:,.0f} MB", f"{ours / real - 1:+.0%}"
+        print(f"| {' | '.join(map(str, (*cells, *figures)))} |", flush=True)
 
 
 if __name__ == "__main__":

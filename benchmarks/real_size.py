@@ -23,7 +23,9 @@ def write(path: str) -> None:
     """Random values repeat from a small pool, since drawing 6.5 billion takes minutes."""
     pool, state = torch.randn(1 << 26).bfloat16(), {}
     for index, (key, entry) in enumerate(arc_layout(RELEASE.config()).items()):
-        noise = pool[index : index + torch.Size(entry.shape).numel()].view(entry.shape).to(entry.dtype)
+        noise = (
+            pool[index : index + torch.Size(entry.shape).numel()].view(entry.shape).to(entry.dtype)
+        )
         if key.endswith("log_poles"):
             state[key] = -noise.abs() - 1e-3
         else:
@@ -61,9 +63,15 @@ def main() -> None:
         python_usage("-m", __spec__.name, "write", file, cache=cache)
         print(USAGE_HEADER)
         convert = ("-m", "genomic_hf", "convert", file, model, "--config", RELEASE.name)
-        print(f"| Convert {file.stat().st_size / 1e9:.1f} GB | {python_usage(*convert, cache=cache)} |", flush=True)
+        print(
+            f"| Convert {file.stat().st_size / 1e9:.1f} GB | {python_usage(*convert, cache=cache)} |",
+            flush=True,
+        )
         file.unlink()
-        for title, step in (("int8, 32 blocks, 512 bases", int8_pass), ("NF4 LoRA step, 27 blocks, 512 bases", nf4_step)):
+        for title, step in (
+            ("int8, 32 blocks, 512 bases", int8_pass),
+            ("NF4 LoRA step, 27 blocks, 512 bases", nf4_step),
+        ):
             usage = python_usage("-m", __spec__.name, step.__name__, model, cache=cache)
             print(f"| {title} | {usage} |", flush=True)
 

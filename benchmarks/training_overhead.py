@@ -32,7 +32,11 @@ class BareLoop(TrainerCallback):
         self.pairs: list[tuple[float, float]] = []
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        start, model, optimizer = time.perf_counter(), objects["model"], objects["optimizer"].optimizer
+        start, model, optimizer = (
+            time.perf_counter(),
+            objects["model"],
+            objects["optimizer"].optimizer,
+        )
         model(**self.batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -67,7 +71,9 @@ def compare(title: str, model: Any, dataset: Any, batch_size: int, steps: int) -
         trainer.train()
     ratio = median(full / plain for full, plain in bare.pairs[1:])
     waiting = trainer.waited / sum(full for full, _ in bare.pairs)
-    print(f"{title}: {ratio:.3f} x the bare step ({1 / ratio:.0%} of its speed); data takes {waiting:.1%}")
+    print(
+        f"{title}: {ratio:.3f} x the bare step ({1 / ratio:.0%} of its speed); data takes {waiting:.1%}"
+    )
 
 
 def main() -> None:

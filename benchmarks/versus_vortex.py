@@ -31,8 +31,10 @@ class Stripe:
         config = vortex_cpu.small_config(width, 7, *SHAPES[width])
         vortex_cpu.write_checkpoint(config, folder / "model.pt")
         (folder / "model.yml").write_text(yaml.safe_dump(config))
-        genomic_hf(["convert", f"{folder}/model.pt", str(self.folder), "--config", f"{folder}/model.yml"])
-        self.vortex = vortex_cpu.load(config, folder / "model.pt", torch.bfloat16).to(device)
+        genomic_hf(
+            ["convert", f"{folder}/model.pt", str(self.folder), "--config", f"{folder}/model.yml"]
+        )
+        self.vortex: Any = vortex_cpu.load(config, folder / "model.pt", torch.bfloat16).to(device)
         self.model = Evo2Model.from_pretrained(self.folder).to(device)
         for model in (self.vortex, self.model):
             model.requires_grad_(False)
@@ -79,11 +81,15 @@ def speed(stripe: Stripe, repeats: int, compiled: bool) -> None:
         ours, theirs = stripe.ours(x).float(), stripe.theirs(x).float()
     print(f"relative difference from Vortex: {(ours - theirs).norm() / theirs.norm():.3f}")
     for backward in (False, True):
-        works: dict[str, Any] = {name: partial(one_pass, f, x, backward) for name, f in functions.items()}
+        works: dict[str, Any] = {
+            name: partial(one_pass, f, x, backward) for name, f in functions.items()
+        }
         if compiled:
             works["compiled"]()
         times = best_times(works | {"floor": stripe.floor(backward)}, repeats, stripe.device)
-        cells = (f"{name} {time:.3g} s ({times['Vortex'] / time:.2f}x)" for name, time in times.items())
+        cells = (
+            f"{name} {time:.3g} s ({times['Vortex'] / time:.2f}x)" for name, time in times.items()
+        )
         print("with backward:" if backward else "forward:", ", ".join(cells))
 
 
@@ -102,7 +108,9 @@ def memory(stripe: Stripe) -> None:
         ("with checkpointing", lambda x: checkpointed(inputs_embeds=x).last_hidden_state, True),
     ):
         ours = peak(function, backward)
-        print(f"memory {name}: Vortex {theirs[backward]:.2f} GB, ours {ours:.2f} GB ({ours / theirs[backward]:.2f})")
+        print(
+            f"memory {name}: Vortex {theirs[backward]:.2f} GB, ours {ours:.2f} GB ({ours / theirs[backward]:.2f})"
+        )
 
 
 def lengths(stripe: Stripe) -> None:
@@ -114,9 +122,16 @@ def lengths(stripe: Stripe) -> None:
     for length in (LENGTH, 10 * LENGTH):
         work = partial(one_pass, hyena_blocks, stripe.input(length), True)
         size = peak_tensor_bytes(work, stripe.device) / 1e9
-        print(f"3 Hyena blocks with backward, {length:,} bases: {seconds(work, stripe.device):.2f} s, {size:.2f} GB")
+        print(
+            f"3 Hyena blocks with backward, {length:,} bases: {seconds(work, stripe.device):.2f} s, {size:.2f} GB"
+        )
+
+
+def long_forward(stripe: Stripe) -> None:
     x = stripe.input(16 * LENGTH)
-    size = (peak_tensor_bytes(partial(one_pass, stripe.ours, x, False), stripe.device) + x.nbytes) / 1e9
+    size = (
+        peak_tensor_bytes(partial(one_pass, stripe.ours, x, False), stripe.device) + x.nbytes
+    ) / 1e9
     print(f"forward, {16 * LENGTH:,} bases: {size:.2f} GB")
 
 
@@ -127,9 +142,15 @@ def labelling(stripe: Stripe, repeats: int) -> None:
     ids = torch.tensor(list(b"ACGT"))[torch.randint(4, (1, LENGTH))].to(stripe.device)
     one_strand = partial(one_pass, stripe.theirs, stripe.input(), False)
     with torch.no_grad():
-        times = best_times({"ours": partial(model.to(stripe.device), ids), "Arc": one_strand}, repeats, stripe.device)
+        times = best_times(
+            {"ours": partial(model.to(stripe.device), ids), "Arc": one_strand},
+            repeats,
+            stripe.device,
+        )
     ours, theirs = 0.75 * LENGTH / times["ours"], 1 / (2 * times["Arc"])  # A quarter is context.
-    print(f"bases labelled a second: ours {ours:,.0f}, Arc's method {theirs:.3f} ({ours / theirs:,.0f}x)")
+    print(
+        f"bases labelled a second: ours {ours:,.0f}, Arc's method {theirs:.3f} ({ours / theirs:,.0f}x)"
+    )
 
 
 def main() -> None:
@@ -139,6 +160,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--compile", action="store_true", help="Also time torch.compile.")
+    parser.add_argument("--long", action="store_true", help="Also run 131,072 bases: 7 minutes.")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     for width in args.widths:
@@ -150,6 +172,8 @@ def main() -> None:
             if width == min(SHAPES):
                 lengths(stripe)
                 labelling(stripe, args.repeats)
+                if args.long:
+                    long_forward(stripe)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,12 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def share_weights(folder: Path) -> None:
+    """safetensors makes its files readable by their owner alone; give them the config's mode."""
+    for path in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", path)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

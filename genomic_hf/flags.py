@@ -42,7 +42,7 @@ def parse_flags(
     else:
         parser = _plain_parser([*groups, *[RunOptions] * training], positionals or {})
         parser.description, parser.epilog = description, _TRAINER_HELP * training
-    parser.error = _refuse  # type: ignore[method-assign, assignment]
+    parser.error = _refuse  # type: ignore[method-assign]
     if "--config" in parser._option_string_actions:
         return _parse(parser, argv)
     parser.add_argument("--config", metavar="YAML", help="A file of flags.", default=None)

@@ -14,7 +14,8 @@ from genomic_hf.genome.textfile import read_text
 
 def parse_settings(path: Path) -> tuple[dict[str, Any], list[str]]:
     """The file's mapping, and the keys that it gives twice."""
-    text, repeated = read_text(path), []
+    text = read_text(path)
+    repeated: list[str] = []
 
     def mapping(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
         keys = [key for key, _ in pairs]

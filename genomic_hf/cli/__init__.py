@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if words and words[0].startswith("--local_rank="):  # from the deepspeed launcher
         del words[0]
     command = words[0] if words else "--help"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names must survive an ASCII locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     with exit_on_input_error(), out_of_memory_advice():
         if command == "--version":
             print(__version__)

@@ -23,6 +23,6 @@ def main(argv: list[str]) -> None:
     options = take(Options, given)
     from genomic_hf.models.hub import push_folder
 
-    # Unset, it leaves an organisation's own default in force.
-    settings = vars(options) | {"private": options.private or None}
+    settings = vars(options)
+    settings["private"] = options.private or None  # None leaves an organisation's default alone.
     print(f"Pushed to {push_folder(Path(given['folder']), given['repo_id'], **settings)}")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import xxhash
 
 from genomic_hf.data.splits import Splits, complete_splits, describe_spans
@@ -48,9 +47,8 @@ class Regions(NamedTuple):
             exonic += int(iv.covered(labelled.exons, ranges).sum())
             unknown += int(iv.covered(labelled.genome.unknown, ranges).sum())
         for span in spans:
-            hasher.update(
-                iv.clip(self.genomes[span.genome].exons, *span[2:]) - np.int64(span.start)
-            )
+            exons = iv.clip(self.genomes[span.genome].exons, *span[2:])
+            hasher.update((exons - span.start).tobytes())
         return {
             "sequences": len({span[:2] for span in spans}),
             "names": describe_spans(spans, self.genomes),

@@ -93,7 +93,7 @@ def embed_dataset(
 def load_backbone(
     source: EmbeddingSource, tap: Tap, dtype: torch.dtype, device: torch.device
 ) -> Evo2ForExonClassification:
-    options = {
+    options: dict[str, Any] = {
         "dtype": dtype,
         "quantize": source.quantize,
         "fp8": source.fp8,

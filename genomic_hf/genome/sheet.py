@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,9 +32,11 @@ def read_sheet(path: Path) -> list[SheetRow]:
     (_, header), *body = _table(path)
     if len(set(header)) < len(header):
         raise InputError(f"{path} has a column twice: {', '.join(header)}.")
-    # A misspelt `split` would train on the species that was meant to be held out.
-    if unknown := [title for title in header if title not in (*_REQUIRED, *_OPTIONAL)]:
-        raise InputError(f"{path} has unknown columns {unknown}; use {_REQUIRED + _OPTIONAL}.")
+    # Other columns are the user's own, but splits under another title would be trained on.
+    for index, title in enumerate(header):
+        values = {cells[index].lower() for _, cells in body if len(cells) > index} - {""}
+        if "split" not in header and title not in _REQUIRED and values & _SPLITS.keys():
+            raise InputError(f"The column {title!r} in {path} holds splits; call it 'split'.")
     rows: list[SheetRow] = []
     for line, cells in body:
         row = dict.fromkeys(_OPTIONAL, "") | dict(zip(header, cells, strict=False))
@@ -43,6 +46,8 @@ def read_sheet(path: Path) -> list[SheetRow]:
             raise at_line(
                 path, line, f"the split {row['split']!r} is not train, validation or test"
             )
+        if re.search(r"[\x00-\x1f]", row["name"]):
+            raise at_line(path, line, f"the name {row['name']!r} holds a control character")
         if any(row["name"] == other.name for other in rows):
             raise at_line(path, line, f"the name {row['name']!r} is used twice")
         fasta, annotation, aliases = (

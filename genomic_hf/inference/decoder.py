@@ -42,7 +42,8 @@ class Decoder:
     def from_dict(cls, stored: dict[str, Any] | None) -> Decoder | None:
         if stored is None:
             return None
-        return cls(**stored | {"splice": stored["splice"] and SpliceModel(**stored["splice"])})
+        costs = {name: value for name, value in stored.items() if name != "splice"}
+        return cls(stored["splice"] and SpliceModel(**stored["splice"]), **costs)
 
 
 class ExonCaller:

@@ -63,7 +63,8 @@ def evaluate_regions(
 ) -> Evaluation:
     threshold, decoder = calibration["threshold"], Decoder.from_dict(calibration["decoder"])
     genomes, views = [labelled.genome for labelled in test.genomes], choose_gene_views(test)
-    overall, by_genome, per_sequence = Totals(), defaultdict(Totals), {}
+    overall, per_sequence = Totals(), {}
+    by_genome: dict[str, Totals] = defaultdict(Totals)
 
     def counted(
         pieces: Iterator[tuple[Tile, Track]], totals: Totals

@@ -116,7 +116,7 @@ def _other_values(work: Workload) -> int:
     return work.config.hidden_size * (work.config.vocab_size + 32 * work.blocks)
 
 
-def _trained_values(work: Workload) -> int:
+def _trained_values(work: Workload) -> float:
     width = work.config.hidden_size
     head = 0 if work.next_base else (2 * width + 2) * head_hidden_size(width)
     if work.lora_rank is None:

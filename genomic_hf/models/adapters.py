@@ -63,7 +63,7 @@ class Evo2PeftModel(PeftModelForTokenClassification):
         sources.stored_config(folder)
         stored = Evo2Config.from_pretrained(folder)
         if model_id is None:
-            own = {
+            own: dict[str, Any] = {
                 key: kwargs.pop(key) for key in ("is_trainable", "adapter_name") if key in kwargs
             }
             hub.pop("revision", None)

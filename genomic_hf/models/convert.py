@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from genomic_hf.errors import InputError, note, some
-from genomic_hf.files import atomic, require_disk
+from genomic_hf.files import atomic, require_disk, share_weights
 from genomic_hf.models.arc_file import ArcFile, JoinedParts
 from genomic_hf.models.arc_layout import ArcTensor, arc_layout, is_weight
 from genomic_hf.models.configuration import Evo2Config
@@ -40,6 +40,7 @@ def convert_checkpoint(parts: list[Path], folder: Path, config: Evo2Config, fp8:
         Evo2Tokenizer().save_pretrained(temporary)
         config.architectures = ["Evo2ForCausalLM"]
         config.save_pretrained(temporary)
+        share_weights(temporary)
 
 
 def _size(*entries: ArcTensor) -> int:
@@ -90,7 +91,7 @@ def _write_shards(source: ArcFile, layout: dict[str, ArcTensor], folder: Path) -
         if shards[-1] and _size(entry, *(layout[k] for k in shards[-1])) > SHARD_BYTES:
             shards.append([])
         shards[-1].append(key)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, keys in enumerate(tqdm(shards, desc="Converting", unit="shard"), 1):
         tensors: dict[str, Tensor] = {}
         for key in keys:

@@ -16,10 +16,10 @@ from transformers.utils import can_return_tuple
 from genomic_hf.errors import InputError, some
 from genomic_hf.models.configuration import TRAINED_FIELDS, Evo2Config, Tap
 from genomic_hf.models.head import AttachedHead, ExonClassifier, exon_output
-from genomic_hf.models.layers import normalize
 from genomic_hf.models.modeling import Evo2Model
 from genomic_hf.models.pretrained import Evo2PreTrainedModel, expecting_new_head
 from genomic_hf.models.sources import base_of, check_same_base
+from genomic_hf.ops.norm import normalize
 
 _COMPLEMENTS = {"A": "T", "C": "G", "G": "C", "T": "A", "U": "A"}
 _LOWER_CASE_BIT = 32

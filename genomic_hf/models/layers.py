@@ -17,13 +17,7 @@ from genomic_hf.ops.fir import fir
 from genomic_hf.ops.fp8 import choose_fp8_backend, fp8_linear
 from genomic_hf.ops.hyena import Filters, hyena
 from genomic_hf.ops.modal import modal_state, modal_steps
-
-
-def normalize(x: Tensor, eps: float = 1e-6) -> Tensor:
-    """Divide by the root mean square plus `eps`, which Evo 2 keeps outside the root."""
-    wide = torch.promote_types(x.dtype, torch.float32)
-    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide)
-    return x * (norm * x.shape[-1] ** -0.5 + eps).reciprocal().to(x.dtype)
+from genomic_hf.ops.norm import normalize
 
 
 class Evo2RMSNorm(nn.Module):

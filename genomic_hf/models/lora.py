@@ -48,7 +48,7 @@ def speed_up_adapters(model: nn.Module) -> None:
 
 
 def _adapted(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    name = next(iter(self.lora_A), None)
+    name = next(iter(self.lora_A), "")
     plain = self.active_adapters == [name] and not (self.merged or self.disable_adapters)
     # Outside training, a wider adapter keeps its precision, as it does in stock PEFT.
     if (

@@ -66,7 +66,7 @@ class Evo2Model(Evo2PreTrainedModel):
         """The activations at each tap, for unpadded or right-padded rows."""
         x = self.embed_tokens(input_ids)
         context = self._context(x, None, None, None)
-        found = {}
+        found: dict[Tap, Tensor] = {}
         for index in range(max(taps).block + 1):
             x, update = self.layers[index](x, **context)
             found |= {tap: update if tap.mlp else x for tap in taps if tap.block == index}

@@ -75,7 +75,8 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
         self._check_values()
         given = {name: getattr(self, name) for name in self.explicit_flags}
         launch = resolve_launch(given, self.per_device_train_batch_size, self._config_if_unnamed)
-        vars(self).update(launch.flags)
+        for name, value in launch.flags.items():
+            setattr(self, name, value)
         self.strategy, self.use_cpu = launch.strategy, launch.device == "cpu"
         self.deepspeed = launch.deepspeed and launch.deepspeed.config
         self.deepspeed_origin = launch.deepspeed and launch.deepspeed.origin
@@ -88,10 +89,8 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
                 super().__post_init__()
             except ValueError as error:
                 raise InputError(str(error)) from None
-        if self._n_gpu > 1:
-            launch.notes.append(
-                f"Using 1 of {self._n_gpu} GPUs; `accelerate launch` uses them all."
-            )
+        if self.n_gpu > 1:
+            launch.notes.append(f"Using 1 of {self.n_gpu} GPUs; `accelerate launch` uses them all.")
             self._n_gpu = 1
         if self.fp16:
             launch.notes.append(

@@ -21,7 +21,7 @@ from transformers.utils import logging
 
 from genomic_hf.data.collator import collate
 from genomic_hf.errors import InputError
-from genomic_hf.files import write_json, write_text
+from genomic_hf.files import share_weights, write_json, write_text
 from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.launch.profiles import hidden_launcher_settings
 from genomic_hf.models.card import model_card
@@ -44,6 +44,7 @@ class GenomeTrainer(Trainer):
     """Subclasses give `summed_loss` and `score_batches`."""
 
     loss_is_scaled_for_ga = True
+    control: Any
 
     def __init__(
         self, model: Any, args: Any = None, data_collator: Any = None, *rest: Any, **kwargs: Any
@@ -238,6 +239,7 @@ class GenomeTrainer(Trainer):
                 self.model.config.save_pretrained(name)
             Evo2Tokenizer().save_pretrained(name)
             write_text(staged / "README.md", model_card(staged))
+            share_weights(staged)
             for path in sorted(staged.iterdir(), key=lambda path: path.suffix == ".safetensors"):
                 path.replace(folder / path.name)
 

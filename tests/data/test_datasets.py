@@ -93,6 +93,17 @@ def test_a_sheet_holds_out_species_and_metrics_come_per_genome(cli):
     assert list(results["per_sequence"]) == ["a/s0", "a/s1", "d/s0", "d/s1"]
 
 
+def test_a_sheet_may_have_other_columns_but_not_splits_under_another_title():
+    for seed, name in enumerate("abc"):
+        genome_files(name, [300], seed)
+    for remark in ("from NCBI", "test"):
+        rows = "".join(f"{n},{n}.fa,{n}.bed,{remark}\n" for n in "abc")
+        Path(f"{remark}.csv").write_text(f"name,fasta,annotation,set\n{rows}")
+    assert set(load_exon_dataset(genomes="from NCBI.csv")["test"]["genome"]) == {2}
+    with pytest.raises(InputError, match="call it 'split'"):
+        load_exon_dataset(genomes="test.csv")
+
+
 def test_one_genome_in_two_splits_is_caught_by_content():
     genome_files("a", [300]), genome_files("b", [300]), genome_files("c", [300], 5)
     Path("sheet.tsv").write_text(

@@ -52,7 +52,7 @@ def run_until(number, method, step, *argv, **options):
 
 @pytest.mark.parametrize(("ranks", "flags"), [(None, ()), (2, ("--deepspeed", "zero3"))])
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tiny, ranks, flags):
-    argv = (*RUN, "--model", tiny, *flags, "--output_dir")
+    argv = (*RUN, "--model", tiny, "--layer", 0, *flags, "--output_dir")
     again = (*argv, "killed", "--resume_from_checkpoint")
     forked.run(*argv, "whole", ranks=ranks)
     run_until(signal.SIGKILL, "_save_rng_state", 4, *argv, "killed", ranks=ranks)
