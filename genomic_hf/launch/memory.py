@@ -13,6 +13,7 @@ from genomic_hf.ops.hyena import CPU_TILE, DEVICE_TILE
 
 STRATEGIES = ("ddp", "zero2", "zero3", "zero3_offload")  # by rising cost in time
 USABLE_SHARE = 0.9  # The rest is for the CUDA context and the allocator's slack.
+HOST_SHARE = 0.8  # of a memory that the model shares with the system and with Python
 _BYTES_QUANTIZED = {"int8": 1.0, "nf4": 0.5 + 4 / 64}
 
 
@@ -44,7 +45,7 @@ class Estimate(NamedTuple):
 
     def fits(self, devices: Devices) -> bool:
         if devices.kind != "cuda":
-            return self.device * devices.count + self.host <= devices.host_memory
+            return self.device * devices.count + self.host <= HOST_SHARE * devices.host_memory
         return self.device <= USABLE_SHARE * devices.memory and self.host <= devices.host_memory
 
 

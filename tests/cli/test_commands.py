@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import zipfile
@@ -97,3 +98,10 @@ def test_a_built_wheel_trains_with_a_named_profile_outside_the_checkout():
 
 def test_the_demo_is_small():
     assert sum(path.stat().st_size for path in (ASSETS / "demo").iterdir()) < 3e6
+
+
+@pytest.mark.parametrize("page", ["training.md", "models.md"])
+def test_the_python_in_the_docs_runs(page):
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    exec(snippet, names := {})
+    assert names["model"].config.hidden_size == 64
