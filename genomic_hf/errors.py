@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,15 @@ def some(names: Iterable[object], count: int = 5) -> str:
     """The first few names, for a message."""
     shown = [str(name) for name in islice(names, count + 1)]
     return ", ".join(shown[:count]) + (", ..." if len(shown) > count else "")
+
+
+def refused_pickle(name: object, error: Exception) -> InputError:
+    """For the error of a restricted `torch.load`."""
+    found = re.search(r"GLOBAL (\S+)", str(error))
+    return InputError(
+        f"{name} is damaged, or holds a pickled object outside the allow-list"
+        f"{f' ({found[1]})' if found else ''}. Nothing in it was run."
+    )
 
 
 @contextmanager

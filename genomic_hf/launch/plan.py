@@ -71,6 +71,16 @@ def describe_plan(work: Workload, devices: Devices, flags: list[str]) -> list[st
     ]
 
 
+def deepspeed_config_for(work: Workload, devices: Devices) -> str:
+    """What a bare `--use_deepspeed` means: the cheapest that fits, or else the leanest."""
+    shardable = devices.kind == "cuda" and not work.quantize
+    names = ("zero2", "zero3", "zero3_offload") if shardable else ("zero2",)
+    ranks = launched_world_size()
+    return next(
+        (n for n in names if estimate(work, n, ranks, devices.count).fits(devices)), names[-1]
+    )
+
+
 def check_fits(work: Workload, strategy: str, devices: Devices) -> None:
     needs = estimate(work, strategy, launched_world_size(), devices.count)
     if needs.fits(devices):

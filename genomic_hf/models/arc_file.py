@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genomic_hf.errors import InputError
+from genomic_hf.errors import InputError, refused_pickle
 
 
 class _InertRecipe:
@@ -112,11 +112,7 @@ def _restricted_load(stream: Any, name: str, device: str) -> Any:
         with torch.serialization.safe_globals(_ALLOWED):
             return torch.load(stream, map_location=device, weights_only=True)
     except pickle.UnpicklingError as error:
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        raise InputError(
-            f"{name} holds a pickled object outside the allow-list"
-            f"{f' ({found[1]})' if found else ''}. Nothing in it was run."
-        ) from None
+        raise refused_pickle(name, error) from None
     except Exception as error:  # A damaged archive fails in many ways inside torch.
         raise InputError(
             f"{name} is cut short or damaged, or one of its parts is missing: "

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from genomic_hf.errors import InputError
+from genomic_hf.errors import InputError, refused_pickle
 from genomic_hf.files import read_json, write_json
 from genomic_hf.flags import LAST_CHECKPOINT
 from genomic_hf.ranks import note_once
@@ -117,8 +117,4 @@ def refusing_unsafe_pickles(folder: Path | None) -> Iterator[None]:
     try:
         yield
     except pickle.UnpicklingError as error:
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        raise InputError(
-            f"{folder} holds a damaged file, or a pickled object outside the allow-list"
-            f"{f' ({found[1]})' if found else ''}. Nothing in it was run."
-        ) from None
+        raise refused_pickle(folder, error) from None

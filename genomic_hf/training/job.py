@@ -15,8 +15,8 @@ from genomic_hf.data.corpus import Corpus
 from genomic_hf.errors import InputError, exit_on_input_error, out_of_memory_advice
 from genomic_hf.flags import parse_flags
 from genomic_hf.launch.devices import device_kind, launched_devices
-from genomic_hf.launch.memory import Workload, cheapest_fit
-from genomic_hf.launch.plan import check_fits
+from genomic_hf.launch.memory import Workload
+from genomic_hf.launch.plan import check_fits, deepspeed_config_for
 from genomic_hf.models import sources
 from genomic_hf.models.configuration import Evo2Config
 from genomic_hf.models.lora import lora_targets
@@ -62,11 +62,7 @@ class Job:
         defaults = {"bf16": None if self.config.is_small else True, **defaults}
         batch = (defaults | given).get("per_device_train_batch_size", 1)
         work = replace(work, batch=batch, checkpointing=not self.config.is_small)
-        fit = cheapest_fit(work, launched_devices(device))
-        strategy = (
-            fit[1] if fit and fit[0] == work else "zero2" if self.quantize else "zero3_offload"
-        )
-        strategy = "zero2" if strategy == "ddp" or device != "cuda" else strategy
+        strategy = deepspeed_config_for(work, launched_devices(device))
         self.args = args = ExonTrainingArguments.with_defaults(defaults, strategy, **given)
         if "output_dir" not in given:
             args.output_dir = str(

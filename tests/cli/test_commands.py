@@ -10,6 +10,7 @@ from samples import ROOT, SPLITS, read_json
 from genomic_hf.cli import COMMANDS
 from genomic_hf.files import ASSETS
 from genomic_hf.flags import parse_flags
+from genomic_hf.models.fingerprint import weights_fingerprint
 from genomic_hf.options import LORA_FLAGS
 
 
@@ -96,8 +97,10 @@ def test_a_built_wheel_trains_with_a_named_profile_outside_the_checkout():
     assert str(Path.cwd()) in read_json("outputs/lora/run.json")["deepspeed_config"]
 
 
-def test_the_demo_is_small():
+def test_the_demo_is_small_and_never_changes():
     assert sum(path.stat().st_size for path in (ASSETS / "demo").iterdir()) < 3e6
+    # Users' adapters refuse any other weights.
+    assert weights_fingerprint(ASSETS / "demo") == "97ae33fb1ed0e720b0741545f90918d7"
 
 
 @pytest.mark.parametrize("page", ["training.md", "models.md"])

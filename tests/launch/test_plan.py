@@ -8,6 +8,7 @@ from genomic_hf import Evo2ForExonClassification, Evo2PeftModel, ExonTrainer
 from genomic_hf.flags import parse_flags
 from genomic_hf.launch.devices import Devices
 from genomic_hf.launch.memory import Workload, estimate
+from genomic_hf.launch.plan import deepspeed_config_for
 from genomic_hf.models.releases import RELEASES
 from genomic_hf.options import LORA_FLAGS
 
@@ -41,6 +42,19 @@ def test_plan_prints_a_command_that_parses(cli, size, gpus, memory, ending):
         parse_flags(words[words.index("train") + 1 :], LORA_FLAGS, "", training=True)["model_size"]
         == size
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "expected"),
+    [("evo2_7b", 4, "zero2"), ("evo2_40b", 4, "zero3"), ("evo2_40b", 1, "zero3_offload")],
+)
+def test_use_deepspeed_alone_follows_the_models_size_and_the_memory(
+    name, gpus, expected, monkeypatch
+):
+    monkeypatch.setenv("WORLD_SIZE", str(gpus))
+    config = RELEASES[name].config()
+    work = Workload(config, config.tap.block + 1, 8192, 1, 16)
+    assert deepspeed_config_for(work, Devices("cuda", gpus, 80e9, 512e9)) == expected
 
 
 def test_the_table_in_the_docs_is_current(cli):
