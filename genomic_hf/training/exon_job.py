@@ -28,7 +28,7 @@ from genomic_hf.training.job import Job, lora_config
 
 # Tuned for `demo` on the example's validation slice.
 _SMALL_MODEL_DEFAULTS = {
-    "per_device_train_batch_size": 2,
+    "per_device_train_batch_size": 4,
     "per_device_eval_batch_size": 8,
     "learning_rate": 3e-3,
     "adam_beta2": 0.98,
