@@ -63,10 +63,8 @@ def main() -> None:
         python_usage("-m", __spec__.name, "write", file, cache=cache)
         print(USAGE_HEADER)
         convert = ("-m", "genomic_hf", "convert", file, model, "--config", RELEASE.name)
-        print(
-            f"| Convert {file.stat().st_size / 1e9:.1f} GB | {python_usage(*convert, cache=cache)} |",
-            flush=True,
-        )
+        usage = python_usage(*convert, cache=cache)
+        print(f"| Convert {file.stat().st_size / 1e9:.1f} GB | {usage} |", flush=True)
         file.unlink()
         for title, step in (
             ("int8, 32 blocks, 512 bases", int8_pass),

@@ -72,7 +72,8 @@ def compare(title: str, model: Any, dataset: Any, batch_size: int, steps: int) -
     ratio = median(full / plain for full, plain in bare.pairs[1:])
     waiting = trainer.waited / sum(full for full, _ in bare.pairs)
     print(
-        f"{title}: {ratio:.3f} x the bare step ({1 / ratio:.0%} of its speed); data takes {waiting:.1%}"
+        f"{title}: {ratio:.3f} x the bare step ({1 / ratio:.0%} of its speed); "
+        f"data takes {waiting:.1%}"
     )
 
 

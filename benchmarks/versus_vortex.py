@@ -109,7 +109,8 @@ def memory(stripe: Stripe) -> None:
     ):
         ours = peak(function, backward)
         print(
-            f"memory {name}: Vortex {theirs[backward]:.2f} GB, ours {ours:.2f} GB ({ours / theirs[backward]:.2f})"
+            f"memory {name}: Vortex {theirs[backward]:.2f} GB, "
+            f"ours {ours:.2f} GB ({ours / theirs[backward]:.2f})"
         )
 
 
@@ -123,7 +124,8 @@ def lengths(stripe: Stripe) -> None:
         work = partial(one_pass, hyena_blocks, stripe.input(length), True)
         size = peak_tensor_bytes(work, stripe.device) / 1e9
         print(
-            f"3 Hyena blocks with backward, {length:,} bases: {seconds(work, stripe.device):.2f} s, {size:.2f} GB"
+            f"3 Hyena blocks with backward, {length:,} bases: "
+            f"{seconds(work, stripe.device):.2f} s, {size:.2f} GB"
         )
 
 
@@ -149,7 +151,8 @@ def labelling(stripe: Stripe, repeats: int) -> None:
         )
     ours, theirs = 0.75 * LENGTH / times["ours"], 1 / (2 * times["Arc"])  # A quarter is context.
     print(
-        f"bases labelled a second: ours {ours:,.0f}, Arc's method {theirs:.3f} ({ours / theirs:,.0f}x)"
+        f"bases labelled a second: ours {ours:,.0f}, "
+        f"Arc's method {theirs:.3f} ({ours / theirs:,.0f}x)"
     )
 
 

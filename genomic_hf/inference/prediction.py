@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from genomic_hf.files import atomic
+from genomic_hf.genome.bigwig import write_bigwig
 from genomic_hf.genome.genome import Genome, Span
-from genomic_hf.genome.tracks import bed_lines, write_bigwig
+from genomic_hf.genome.tracks import bed_lines
 from genomic_hf.inference.decoder import Decoder, ExonCaller, Track
 from genomic_hf.inference.predictor import Predictor
 from genomic_hf.ranks import is_main

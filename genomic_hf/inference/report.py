@@ -104,6 +104,6 @@ def _training_curve(history: list[dict[str, Any]]) -> str:
     if not lines:
         return '<p class="small">The model came without its training log.</p>'
     steps, losses = np.concatenate(list(lines.values()), axis=1)
-    limits = max(steps.max(), 1), 0, math.floor(losses.max() * 5 + 1) / 5
+    limits = math.ceil(max(steps.max(), 1) / 10) * 10, 0, math.floor(losses.max() * 5 + 1) / 5
     curves = {style: (xs, ys) for style, (xs, ys) in lines.items()}
     return line_chart("Training (dots: validation)", ("step", "loss"), curves, limits)

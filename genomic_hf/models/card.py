@@ -73,7 +73,8 @@ def _data_section(training: dict[str, Any]) -> list[str]:
     if not training.get("splits"):
         return []
     rows = ["| Split | Sequences | Bases | Exonic |", "| --- | --- | --- | --- |"]
-    for name, split in training["splits"].items():
+    for name in filter(training["splits"].get, ("train", "validation", "test")):
+        split = training["splits"][name]
         share = split["exonic"] / max(split["bases"] - split["unknown"], 1)
         cells = (
             name,

@@ -17,7 +17,7 @@ from genomic_hf.models.releases import BY_SIZE, RELEASES, find_release
 from genomic_hf.options import ModelChoice
 
 DEMO = "demo"
-DEMO_NOTICE = "`demo` is a small model of Evo 2's architecture for trying things; not Arc's model."
+DEMO_NOTICE = "The demo model is not Arc's: it is a small one of the same architecture."
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 

@@ -29,7 +29,7 @@ from genomic_hf.ranks import gather, note_once, together
 from genomic_hf.training import run_folder
 from genomic_hf.training.arguments import ExonTrainingArguments
 from genomic_hf.training.checkpoints import find_checkpoint
-from genomic_hf.training.trainer import open_hub_repository
+from genomic_hf.training.saving import open_hub_repository
 
 
 class Job:

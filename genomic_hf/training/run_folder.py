@@ -51,6 +51,9 @@ def default_output_dir(name: str, resume: str | bool | None) -> Path:
 def check_output_dir(folder: Path, overwrite: bool, checkpoint: Path | None) -> None:
     if folder.is_file():
         raise InputError(f"--output_dir {folder} is a file.")
+    theirs = [name for name in ("README.md", "config.json") if (folder / name).exists()]
+    if theirs and not overwrite and not (folder / RUN_FILE).exists() and not _results(folder):
+        raise InputError(f"A run would replace {folder / theirs[0]}. Choose another --output_dir.")
     resumes_it = checkpoint is not None and checkpoint.parent.resolve() == folder.resolve()
     if overwrite or (resumes_it and not _results(folder)):
         return

@@ -1,46 +1,30 @@
-"""What exon and next-base training share: a global loss, exact resumes, and whole saves."""
+"""What exon and next-base training share: a loss and metrics that ignore the world size."""
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate.state import AcceleratorState
-from peft import PeftModel
-from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import PrinterCallback, ProgressCallback, Trainer
-from transformers.trainer_utils import rotate_checkpoints
-from transformers.utils import logging
+from transformers import PrinterCallback, ProgressCallback
 
 from genomic_hf.data.collator import collate
 from genomic_hf.errors import InputError
-from genomic_hf.files import share_weights, write_json, write_text
 from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.launch.profiles import hidden_launcher_settings
-from genomic_hf.models.card import model_card
-from genomic_hf.models.hub import open_repository, push_folder
-from genomic_hf.models.tokenization import Evo2Tokenizer
-from genomic_hf.ranks import gather, is_main, note_once, together
-from genomic_hf.training import checkpoints, run_folder
+from genomic_hf.ranks import gather
 from genomic_hf.training.arguments import ExonTrainingArguments
-from genomic_hf.training.callbacks import Progress, SaveOnSigterm
-from genomic_hf.training.records import describe_run, resume_identity, run_record
+from genomic_hf.training.callbacks import Progress
+from genomic_hf.training.resumable import ResumableTrainer
 from genomic_hf.training.sampler import GlobalBatchSampler
-from genomic_hf.training.usage import Usage
-from genomic_hf.training.weights import load_trained_weights, trained_weights
 
-_BEST_WEIGHTS = "best.safetensors"
 _CHECKS_SHARE = 4  # A check during training reads a quarter of `max_eval_bases`.
 
 
-class GenomeTrainer(Trainer):
+class GenomeTrainer(ResumableTrainer):
     """Subclasses give `summed_loss` and `score_batches`."""
 
     loss_is_scaled_for_ga = True
@@ -68,10 +52,6 @@ class GenomeTrainer(Trainer):
         model.config.use_cache = use_cache  # The Trainer turns it off, and it would be saved so.
         self.remove_callback(PrinterCallback if args.disable_tqdm else ProgressCallback)
         self.add_callback(Progress())
-        self.add_callback(sigterm := SaveOnSigterm())
-        self._sigterm, self._usage = sigterm, Usage(args.device)
-        self._best_weights: dict[str, Tensor] | None = None
-        self._owns_output_dir = False
 
     def summed_loss(self, model: Any, inputs: dict[str, Tensor]) -> tuple[Tensor, Any]:
         """The loss summed over the labelled bases, and the model's output."""
@@ -95,32 +75,6 @@ class GenomeTrainer(Trainer):
         else:  # The count is global, and ranks' gradients are averaged.
             loss = total / max(num_items_in_batch, 1) * self.accelerator.num_processes
         return (loss, outputs) if return_outputs else loss
-
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """By default it resumes if `args.resume_from_checkpoint` says so."""
-        wanted = (
-            self.args.resume_from_checkpoint
-            if resume_from_checkpoint is None
-            else resume_from_checkpoint
-        )
-        folder = Path(self.args.output_dir)
-        with together():
-            checkpoint = checkpoints.find_checkpoint(wanted, folder) if wanted else None
-            if checkpoint:
-                checkpoints.check_resumable(checkpoint, resume_identity(self))
-            overwrite = self.args.overwrite_output_dir or self._owns_output_dir
-            run_folder.check_output_dir(folder, overwrite, checkpoint)
-        self._owns_output_dir = True
-        with together():
-            if self.args.should_save:
-                run_folder.clear_output_dir(folder, checkpoint)
-                checkpoints.remove_torn(folder)
-                self.write_record(folder, "running")
-        has_best = checkpoint and (checkpoint / _BEST_WEIGHTS).is_file()
-        self._best_weights = load_file(f"{checkpoint}/{_BEST_WEIGHTS}") if has_best else None
-        note_once(describe_run(self), *[f"Resuming from {checkpoint}."] * bool(checkpoint))
-        with self._sigterm.listening(), checkpoints.refusing_unsafe_pickles(checkpoint):
-            return super().train(checkpoint and str(checkpoint), *args, **kwargs)
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
@@ -172,77 +126,6 @@ class GenomeTrainer(Trainer):
     def floating_point_ops(self, inputs: Any) -> int:
         return 0  # The stock figure assumes a transformer, and walks the model at every step.
 
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Each file appears whole, and the weights last. Nothing is pickled."""
-        folder = Path(output_dir or self.args.output_dir)
-        state = trained_weights(self) | {k: v.cpu() for k, v in self.model.named_buffers()}
-        if not isinstance(self.model, PeftModel):
-            frozen = {k: v for k, v in self.model.named_parameters() if not v.requires_grad}
-            state |= frozen
-        with together():
-            if self.args.should_save:
-                self._write_model(folder, state)
-                if not _internal_call:
-                    self.state.save_to_json(folder / "trainer_state.json")
-                    self.write_record(folder, "finished")
-        if self.args.push_to_hub and not _internal_call:
-            self._push(folder)
-
-    def write_record(self, folder: Path, status: str) -> None:
-        write_json(folder / run_folder.RUN_FILE, {"status": status, **run_record(self)})
-
-    def init_hf_repo(self, token: str | None = None) -> None:
-        self.hub_model_id = open_hub_repository(self.args, token)
-
-    def push_to_hub(
-        self,
-        commit_message: str | None = None,
-        token: str | None = None,
-        revision: str | None = None,
-    ) -> str | None:
-        """Save, and upload weights, configs and the card."""
-        self.hub_model_id = self.hub_model_id or open_hub_repository(self.args, token)
-        self.save_model(_internal_call=True)
-        return self._push(Path(self.args.output_dir), commit_message, token, revision)
-
-    def _push(
-        self,
-        folder: Path,
-        message: str | None = None,
-        token: str | None = None,
-        revision: str | None = None,
-    ) -> str | None:
-        address, token, revision = (
-            None,
-            token or self.args.hub_token,
-            revision or self.args.hub_revision,
-        )
-        with together():
-            if is_main() and self.hub_model_id:
-                address = push_folder(
-                    folder, self.hub_model_id, token, revision=revision, commit_message=message
-                )
-                note_once(f"Pushed to {address}")
-        return address
-
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        """Checkpoints hold pickles and are not calibrated, so only the result goes to the Hub."""
-
-    def _write_model(self, folder: Path, state: dict[str, Tensor]) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial.") as name:
-            staged = Path(name)
-            options = {"save_embedding_layers": False} if isinstance(self.model, PeftModel) else {}
-            with _without_progress_bars():
-                self.model.save_pretrained(name, state_dict=state, **options)
-            if not (staged / "config.json").is_file():
-                self.model.config.save_pretrained(name)
-            Evo2Tokenizer().save_pretrained(name)
-            write_text(staged / "README.md", model_card(staged))
-            share_weights(staged)
-            for path in sorted(staged.iterdir(), key=lambda path: path.suffix == ".safetensors"):
-                path.replace(folder / path.name)
-
     def _own_batches(self, dataset: Any, totals: Any) -> Iterator[tuple[Tensor, Tensor]]:
         model, rows = self.model_for_inference(), np.arange(len(dataset))
         if self.is_in_train and self.args.max_eval_bases:
@@ -279,18 +162,6 @@ class GenomeTrainer(Trainer):
         self._usage.bases += (total := sum(gather(count)))
         return total
 
-    def _prepare_for_training(self, max_steps: int, train_dataloader: Any, checkpoint: Any) -> Any:
-        restricted = self.is_deepspeed_enabled and checkpoint
-        with checkpoints.restricted_deepspeed_load() if restricted else nullcontext():
-            prepared = super()._prepare_for_training(max_steps, train_dataloader, checkpoint)
-        self._usage = Usage(self.args.device)
-        return prepared
-
-    def _run_epoch(self, **kwargs: Any) -> None:
-        # Resumed from its last step, the stock loop would take one more.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(**kwargs)
-
     def _maybe_log_save_evaluate(self, tr_loss: Tensor, *args: Any, **kwargs: Any) -> None:
         if not all(gather(bool(torch.isfinite(tr_loss)))):
             cause = (
@@ -300,73 +171,3 @@ class GenomeTrainer(Trainer):
             )
             raise InputError(f"The loss is not finite at step {self.state.global_step}: {cause}.")
         super()._maybe_log_save_evaluate(tr_loss, *args, **kwargs)
-
-    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
-        try:
-            is_best = super()._determine_best_metric(metrics, trial)
-        except KeyError:
-            raise InputError(
-                f"--metric_for_best_model must be one of {', '.join(metrics)}."
-            ) from None
-        if is_best and self.args.load_best_model_at_end:
-            self.state.best_global_step = self.state.global_step
-            self._best_weights = trained_weights(self)
-        return is_best
-
-    def _load_best_model(self) -> None:
-        if self._best_weights is not None:
-            load_trained_weights(self, self._best_weights)
-
-    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
-        if self.state.best_model_checkpoint is None:  # Otherwise the Trainer calls it.
-            self._load_best_model()
-        limit, self.args.save_total_limit = self.args.save_total_limit, None
-        try:
-            return super()._finalize_training(*args, **kwargs)
-        finally:
-            self.args.save_total_limit = limit
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        run = Path(self._get_output_dir(trial))
-        folder = run / f"checkpoint-{self.state.global_step}"
-        with self._usage.paused():
-            with together():
-                if self.args.should_save and folder.exists():
-                    (folder / checkpoints.MARKER).unlink(missing_ok=True)
-                    shutil.rmtree(folder)
-            # Older checkpoints may go only once this one is marked whole.
-            limit, self.args.save_total_limit = self.args.save_total_limit, None
-            try:
-                with together():
-                    super()._save_checkpoint(model, trial)
-            finally:
-                self.args.save_total_limit = limit
-            with together():
-                if self.args.should_save:
-                    if self._best_weights is not None:
-                        save_file(self._best_weights, folder / _BEST_WEIGHTS)
-                    checkpoints.mark_whole(
-                        folder, resume_identity(self), not self.args.save_only_model
-                    )
-                    rotate_checkpoints(run, limit, self.state.best_model_checkpoint, use_mtime=True)
-
-
-@contextmanager
-def _without_progress_bars() -> Iterator[None]:
-    shown = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown:
-            logging.enable_progress_bar()
-
-
-def open_hub_repository(args: ExonTrainingArguments, token: str | None = None) -> str | None:
-    """The repository's full name, on the main rank."""
-    name = None
-    with together():
-        if is_main():
-            name = args.hub_model_id or Path(args.output_dir).resolve().name
-            name = open_repository(name, token or args.hub_token, args.hub_private_repo)
-    return name

@@ -48,7 +48,8 @@ def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(cli, argv, message)
 
 def test_a_yaml_file_stands_in_for_flags_and_the_command_line_wins():
     Path("run.yaml").write_text(
-        "chromosomes: [1, 2]\nlearning_rate: 1e-4\nsave_strategy: no\nfp8: off\nbf16: true\nseed: 1\n"
+        "chromosomes: [1, 2]\nlearning_rate: 1e-4\nsave_strategy: no\n"
+        "fp8: off\nbf16: true\nseed: 1\n"
         "target_modules: [q_proj, k_proj]\n",
         encoding="utf-16",
     )

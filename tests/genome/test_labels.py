@@ -10,7 +10,10 @@ from genomic_hf.errors import InputError
 from genomic_hf.genome.labels import EXAMPLE_ANNOTATION, EXAMPLE_FASTA, label_genome
 from genomic_hf.genome.names import NameMatcher
 
-REPORT = "# Assembly name: x\n20\tassembled-molecule\t20\tChromosome\tCM000682.1\t=\tNC_000020.10\tPrimary\t9\tchr20\n"
+REPORT = (
+    "# Assembly name: x\n20\tassembled-molecule\t20\tChromosome\t"
+    "CM000682.1\t=\tNC_000020.10\tPrimary\t9\tchr20\n"
+)
 
 
 def labelled(names, bed, **options):

@@ -162,5 +162,8 @@ def test_the_pipeline_returns_predicts_exons(predict, trained):
 
 
 def test_importing_the_package_first_registers_the_pipeline(trained):
-    code = "import genomic_hf, sys, transformers; transformers.pipeline('exon-classification', sys.argv[1])('AC')"
+    code = (
+        "import genomic_hf, sys, transformers\n"
+        "transformers.pipeline('exon-classification', sys.argv[1])('AC')"
+    )
     assert subprocess.run([sys.executable, "-c", code, trained]).returncode == 0

@@ -137,7 +137,8 @@ def test_the_deepspeed_launcher(flags, single):
 
 def test_a_launch_that_would_start_fewer_processes_than_asked_is_refused():
     Path("multi_cpu.yaml").write_text(
-        "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_CPU\nnum_processes: 2\nuse_cpu: true\n"
+        "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_CPU\n"
+        "num_processes: 2\nuse_cpu: true\n"
     )
     shutil.copy(ROOT / "accelerate_configs" / "cpu_zero2.yaml", ".")
     for options, message in (

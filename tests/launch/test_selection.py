@@ -50,7 +50,8 @@ def test_shipped_configs_are_valid_at_any_world_size(ranks, monkeypatch):
 def test_an_inline_profile_is_adopted_from_the_launcher_or_by_path(monkeypatch):
     Path("inline.yaml").write_text(
         "distributed_type: DEEPSPEED\nmixed_precision: bf16\ndeepspeed_config:\n  zero_stage: 3\n"
-        "  gradient_accumulation_steps: 4\n  offload_param_device: cpu\n  zero3_save_16bit_model: false\n"
+        "  gradient_accumulation_steps: 4\n  offload_param_device: cpu\n"
+        "  zero3_save_16bit_model: false\n"
     )
     by_path = resolve(profile="inline.yaml")
     for name, value in {
@@ -127,7 +128,8 @@ def test_a_hand_written_config_runs_on_one_rank_and_is_refused_on_four(tiny, mon
 
 def test_all_of_a_configs_problems_are_reported_at_once():
     Path("bad.json").write_text(
-        '{"gradient_clipping": 1, "gradient_clipping": 2, "train_batch_size": "8", "fp16": {"enabled": true},'
+        '{"gradient_clipping": 1, "gradient_clipping": 2, "train_batch_size": "8",'
+        '"fp16": {"enabled": true},'
         '"optimiser": {}, "optimizer": {"type": "Adam", "params": {"lr": 0.1}},'
         '"zero_optimization": {"stage": 3, "cpu_offload": true, "overlap_com": true}}'
     )

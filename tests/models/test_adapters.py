@@ -8,7 +8,7 @@ from vortex_cpu import small_config
 from genomic_hf import Evo2ForExonClassification, Evo2PeftModel, InputError
 
 IDS = random_ids(2, 70)
-LABELS = (IDS == ord("G")).long()
+LABELS = IDS.eq(ord("G")).long()
 
 
 def base(folder, **options):

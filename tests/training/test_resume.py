@@ -104,6 +104,8 @@ def test_a_finished_run_is_never_overwritten_in_silence(tiny, cli):
     cli(*argv)
     cli(*argv, "--seed", 1)
     assert largest_difference("outputs/lora", "outputs/lora-2") > 0
+    Path("README.md").write_text("mine")
+    assert "would replace README.md" in cli(*argv, "--output_dir", ".", status=2).err
     assert "finished run" in cli(*argv, "--output_dir", "outputs/lora-2", status=2).err
     cli(*argv, "--output_dir", "outputs/lora-2", "--overwrite_output_dir")
     assert largest_difference("outputs/lora", "outputs/lora-2") == 0

@@ -163,6 +163,13 @@ def test_a_run_leaves_its_record_and_logs_speed_and_memory(trained):
     assert {"train/bases_per_second", "train/peak_rss_gb", "eval/mcc"} <= set(tags)
 
 
+def test_a_large_model_defaults_to_checkpointing_and_bfloat16(tiny, cli, monkeypatch):
+    monkeypatch.setattr("genomic_hf.models.configuration.SMALL_BELOW", 32)
+    cli("train", "--model", tiny, *SPLITS, "--max_steps", 1)
+    record = read_json("outputs/lora/run.json")
+    assert (record["activation_checkpointing"], record["precision"]) == (True, "bfloat16")
+
+
 def test_growing_allocator_retries_warn_once(capsys):
     usage = Usage(torch.device("cpu"))
     for retries, warns in ((1, 0), (1, 0), (2, 0), (3, 0), (4, 1), (5, 0)):
