@@ -22,6 +22,7 @@ corpus = training_corpus(DataOptions(fasta=sys.argv[1], annotation=sys.argv[2]))
 corpus.summary()
 training_windows(corpus.genomes[0].genome, corpus.splits["train"], 8192)
 """
+_LOAD = "import genomic_hf as g, sys; g.load_exon_dataset(*sys.argv[1:], window=8192)['train'][0]"
 
 
 def write_copies(folder: Path, bases: bytes, rows: list[bytes], copies: int) -> tuple[Path, Path]:
@@ -39,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fasta")
     parser.add_argument("gtf", type=Path)
+    parser.add_argument("--predict", action="store_true", help="Also predict: 5 minutes.")
     args = parser.parse_args()
     genome = Genome.from_fasta(args.fasta)
     bases = genome.fetch(*genome.whole(0)[2:]).tobytes()
@@ -47,16 +49,23 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
-        def report(title: str, *argv: object) -> None:
-            print(f"| {title} | {python_usage(*argv, cache=folder / 'cache')} |", flush=True)
+        def report(title: str, *argv: object, cache: str = "cache") -> None:
+            print(f"| {title} | {python_usage(*argv, cache=folder / cache)} |", flush=True)
 
-        report(f"Prepare {len(bases) / 1e6:.0f} Mb", "-c", _PREPARE, args.fasta, args.gtf)
-        report("The same again", "-c", _PREPARE, args.fasta, args.gtf)
-        report("Prepare ten times that", "-c", _PREPARE, *write_copies(folder, bases, rows, 10))
+        once, tenfold = (args.fasta, args.gtf), write_copies(folder, bases, rows, 10)
+        for way, code in (("`load_exon_dataset`", _LOAD), ("Its readers alone", _PREPARE)):
+            for size, files in (
+                (f"{len(bases) / 1e6:.0f} Mb", once),
+                ("again", once),
+                ("ten times the size", tenfold),
+            ):
+                report(f"{way}, {size}", "-c", code, *files, cache=way)
         copies = -(-GTF_ROWS // len(rows))
         _, gtf = write_copies(folder, b"", rows, copies)
         report(f"Read a GTF of {copies * len(rows):,} rows", "-m", "genomic_hf", "labels", gtf)
 
+        if not args.predict:
+            return
         # The smallest model: what is measured is everything around it.
         shape = {"intermediate_size": 8, "short_filter_groups": 8, "medium_filter_groups": 8}
         config = Evo2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, **shape)

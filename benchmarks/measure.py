@@ -55,7 +55,7 @@ class ProcessUsage(NamedTuple):
     anonymous: int
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s | {self.rss / 1e9:.2f} GB | {self.anonymous / 1e9:.2f} GB"
+        return f"{self.seconds:.1f} s | {self.rss / 1e6:,.0f} MB | {self.anonymous / 1e6:,.0f} MB"
 
 
 USAGE_HEADER = "| Task | Processor time | Peak RSS | Peak anonymous |\n| --- | --- | --- | --- |"
