@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -124,9 +125,13 @@ def _check_disjoint(splits: Splits, genomes: list[LabelledGenome]) -> None:
         for span in spans
         if span.length and (genome := genomes[span.genome].genome)
     )
-    for first, second in pairwise(placed):
-        if first[0] == second[0] and second[1] < first[2] and first[3] != second[3]:
-            a, b = (describe_spans([entry[4]], genomes) for entry in (first, second))
-            raise InputError(
-                f"The splits overlap: {a} in {first[3]} and {b} in {second[3]} share sequence."
-            )
+    for _, copies in groupby(placed, key=itemgetter(0)):
+        furthest: dict[str, tuple[int, Span]] = {}
+        for _, start, end, name, span in copies:
+            for other, (reach, earlier) in furthest.items():
+                if other != name and start < reach:
+                    a, b = describe_spans([earlier], genomes), describe_spans([span], genomes)
+                    raise InputError(
+                        f"The splits overlap: {a} in {other} and {b} in {name} share sequence."
+                    )
+            furthest[name] = max(furthest.get(name, (end, span)), (end, span))

@@ -113,6 +113,18 @@ def test_one_genome_in_two_splits_is_caught_by_content():
         load_exon_dataset(genomes="sheet.tsv")
 
 
+def test_an_overlap_is_caught_behind_a_shorter_copy_in_the_same_split():
+    fasta, annotation = genome_files("g", [1000] * 2)
+    text = Path(fasta).read_text()
+    Path(fasta).write_text(text + text[: text.index(">s1")].replace(">s0", ">copy"))
+    with Path(annotation).open("a") as file:
+        file.write("copy\t120\t150\n")
+    splits = {"chromosomes": "s0:1-500,copy:101-200", "eval_chromosomes": "s1"}
+    load_exon_dataset(fasta, annotation, test_chromosomes="s0:501-1000", **splits)
+    with pytest.raises(InputError, match="s0:1-500 in train and s0:500-1000 in test share"):
+        load_exon_dataset(fasta, annotation, test_chromosomes="s0:500-1000", **splits)
+
+
 @pytest.mark.parametrize("window", [8, 64, 100])
 def test_tiles_cover_each_base_once_with_context_and_mirror(window):
     for length in range(1, 500):
