@@ -21,6 +21,7 @@ from genomic_hf.models.configuration import TRAINED_FIELDS, Evo2Config
 from genomic_hf.models.exon import Evo2ForExonClassification
 from genomic_hf.models.hub import push_model
 from genomic_hf.models.lora import lora_targets, speed_up_adapters
+from genomic_hf.models.modeling import Evo2ForCausalLM
 from genomic_hf.models.pretrained import expecting_new_head
 from genomic_hf.models.quantization import import_bitsandbytes
 from genomic_hf.models.tokenization import Evo2Tokenizer
@@ -112,18 +113,21 @@ class Evo2PeftModel(PeftModelForTokenClassification):
 
 def load_adapter_into(model_class: Any, folder: Path, **options: Any) -> nn.Module:
     """What `from_pretrained` of a plain model class gives for an adapter's folder."""
-    options.pop("config", None)
+    config = options.pop("config", None)  # The Auto classes move `fp8=` into it.
+    if getattr(config, "fp8", "auto") != "auto":
+        options.setdefault("fp8", config.fp8)
     for_exons = sources.is_exon_model(folder)
-    if for_exons != issubclass(model_class, Evo2ForExonClassification):
+    if not issubclass(model_class, Evo2ForExonClassification if for_exons else Evo2ForCausalLM):
         kind = "an exon" if for_exons else "a next-base"
         raise InputError(f"{folder} is {kind} adapter, which {model_class.__name__} cannot use.")
     if for_exons:
         return Evo2PeftModel.from_pretrained(folder, **options).get_base_model()
+    stored = sources.stored_config(folder) if (folder / "config.json").is_file() else {}
+    options["fp8"] = options.get("fp8") or stored.get("fp8")
     base = model_class.from_pretrained(
         options.pop("base_model", None) or sources.base_of(folder), **options
     )
-    if (folder / "config.json").is_file():
-        sources.check_same_base(sources.stored_config(folder).get("base_fingerprint"), base, folder)
+    sources.check_same_base(stored.get("base_fingerprint"), base, folder)
     return _load_weights(base, folder).get_base_model()
 
 

@@ -124,9 +124,12 @@ class Evo2Config(PreTrainedConfig):
 
     @classmethod
     def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
-        from genomic_hf.models.sources import builtin_config, is_builtin
+        from genomic_hf.models.sources import HUB_OPTIONS, builtin_config, is_builtin
 
         if is_builtin(name):
+            # The Auto classes pass these on again if they come back as unused.
+            for option in (*HUB_OPTIONS, "proxies", "subfolder", "code_revision", "_from_auto"):
+                kwargs.pop(option, None)
             return cls.from_dict(builtin_config(name).to_dict(), **kwargs)
         return super().from_pretrained(name, *args, **kwargs)
 

@@ -48,6 +48,11 @@ class Evo2PreTrainedModel(PreTrainedModel):
         """
         name = pretrained_model_name_or_path
         hub = {option: kw.pop(option) for option in sources.HUB_OPTIONS if option in kw}
+        # The Auto classes swap an adapter's name for its base's, and would then load the adapter
+        # without its layer, class weight and calibration.
+        swapped = kw.pop("adapter_kwargs", None) or {}
+        if "_adapter_model_path" in swapped:
+            name, hub["revision"] = swapped["_adapter_model_path"], swapped.get("revision")
         folder = sources.model_folder(name, **hub) / (kw.pop("subfolder", None) or "")
         if sources.is_adapter(folder):
             from genomic_hf.models.adapters import load_adapter_into

@@ -7,10 +7,11 @@ import pytest
 import torch
 from hub_server import TOKEN
 from huggingface_hub import ModelCard
-from peft import AutoPeftModelForTokenClassification
+from peft import AutoPeftModelForTokenClassification, PeftModel
 from samples import SPLITS, example_bases, random_ids, read_json, write_fasta
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForTokenClassification
 
-from genomic_hf import Evo2ForCausalLM, Evo2PeftModel
+from genomic_hf import Evo2ForCausalLM, Evo2PeftModel, InputError
 from genomic_hf.models.card import _as_text
 
 ADAPTER_FILES = {
@@ -60,6 +61,36 @@ def test_round_trip(trained, hub, cli, token):
     )
 
 
+@pytest.mark.filterwarnings("error:Already found a `peft_config`")
+@pytest.mark.parametrize("where", ["folder", "hub"])
+def test_the_auto_class_loads_an_adapter_once_with_its_settings(where, trained, hub, cli, token):
+    cli("push", trained, "tester/auto")
+    name = str(trained) if where == "folder" else "tester/auto"
+    expected, ids = Evo2PeftModel.from_pretrained(trained), random_ids(1, 99)
+    loaded = AutoModelForTokenClassification.from_pretrained(name, fp8="off")
+    torch.testing.assert_close(loaded(input_ids=ids).logits, expected(input_ids=ids).logits)
+    stored = read_json(trained, "config.json")
+    for field in ("exon_layer", "pos_weight", "exon_calibration"):
+        assert getattr(loaded.config, field) == stored[field]
+    assert loaded.config.fp8 == "off"
+    with pytest.raises(InputError, match="an exon adapter"):
+        AutoModelForCausalLM.from_pretrained(name)
+
+
+def test_the_auto_class_loads_a_next_base_adapter_from_the_hub(hub, cli, token):
+    options = ("--max_steps", 2, "--learning_rate", 0.01, "--fp8", "off", "--output_dir", "lm")
+    cli("train-lm", *SPLITS, *options)
+    cli("push", "lm", "tester/lm")
+    ids = random_ids(1, 99)
+    expected = PeftModel.from_pretrained(Evo2ForCausalLM.from_pretrained("demo"), "lm")(ids).logits
+    assert not torch.allclose(expected, Evo2ForCausalLM.from_pretrained("demo")(ids).logits)
+    loaded = AutoModelForCausalLM.from_pretrained("tester/lm")
+    torch.testing.assert_close(loaded(ids).logits, expected)
+    assert loaded.config.fp8 == "off"
+    with pytest.raises(InputError, match="next-base adapter, which Evo2Model cannot use"):
+        AutoModel.from_pretrained("lm")
+
+
 def test_push_to_hub_on_an_adapter_and_on_a_merged_model(trained, hub, token):
     model = Evo2PeftModel.from_pretrained(trained)
     model.push_to_hub("method")
@@ -97,7 +128,10 @@ def test_a_local_base_leaves_no_path_and_can_be_named(tiny, cli, hub, token):
     assert "--base_model" in cli("predict", "tester/private-base", status=2).err
     cli("push", "my base", "base")
     cli("push", "outputs/lora", "public-base", "--base_model", "tester/base")
-    assert Evo2PeftModel.from_pretrained("tester/public-base").name_or_path == "tester/base"
+    for loader in (Evo2PeftModel, AutoModelForTokenClassification):
+        loaded = loader.from_pretrained("tester/public-base")
+        assert loaded.name_or_path == "tester/base"
+        assert loaded.config.pos_weight == read_json("outputs/lora/config.json")["pos_weight"]
     assert Evo2ForCausalLM.from_pretrained("tester/base").config.hidden_size == 32
 
 
