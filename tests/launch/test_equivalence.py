@@ -4,6 +4,7 @@ import gzip
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import forked
@@ -120,6 +121,17 @@ def test_accelerate_launch_with_a_shipped_profile(flags, single):
     )
     assert "Running 2 processes on cpu: DeepSpeed ZeRO-2" in result.stderr
     assert_same_as(single, 2, 2)
+
+
+def test_two_nodes_on_one_host(flags, single):
+    profile = ROOT / "accelerate_configs" / "multi_node.yaml"
+    argv = (BIN / "accelerate", "launch", "--config_file", profile, "--num_processes", 2)
+    argv += ("--main_process_ip", "127.0.0.1", "--main_process_port", forked.free_port())
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(lambda node: launch(*argv, "--machine_rank", node, SCRIPT, *flags(2)), (0, 1))
+        )
+    assert_same_as(single, 2, 3)
 
 
 def test_the_deepspeed_launcher(flags, single):
