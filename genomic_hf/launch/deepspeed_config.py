@@ -149,10 +149,27 @@ def own_problems(source: DeepSpeedSource) -> list[str]:
         problems.append("offload_param does nothing below stage 3")
     elif source.offloads("optimizer") and source.stage == 0:
         problems.append("offload_optimizer does nothing at stage 0")
-    for name in ("optimizer", "scheduler"):
-        if name in source.config and not isinstance(source.get(f"{name}.type"), str):
-            problems.append(f"the {name} section needs a type")
-    return source.problems + problems + _zero_problems(source)
+    return source.problems + problems + _type_problems(source) + _zero_problems(source)
+
+
+def _type_problems(source: DeepSpeedSource) -> list[str]:
+    """DeepSpeed looks these names up only after the weights have loaded."""
+    from deepspeed.runtime.config import DEEPSPEED_OPTIMIZERS
+    from deepspeed.runtime.lr_schedules import VALID_LR_SCHEDULES
+    from torch import optim
+
+    known = {
+        "optimizer": [*DEEPSPEED_OPTIMIZERS, *optim.__all__],
+        "scheduler": [*VALID_LR_SCHEDULES, *optim.lr_scheduler.__all__],
+    }
+    problems = []
+    for section in filter(source.config.__contains__, known):
+        kind = source.get(f"{section}.type")
+        if not isinstance(kind, str):
+            problems.append(f"the {section} section needs a type")
+        elif kind not in known[section] and kind.lower() not in known[section]:
+            problems.append(f"the {section} type {_unknown(repr(kind), known[section])}")
+    return problems
 
 
 def _zero_problems(source: DeepSpeedSource) -> list[str]:

@@ -11,6 +11,7 @@ from transformers import HfArgumentParser
 
 from genomic_hf import ExonTrainingArguments, InputError
 from genomic_hf.launch import selection
+from genomic_hf.launch.deepspeed_config import own_problems, read_source
 from genomic_hf.launch.profiles import read_profile
 from genomic_hf.launch.shipped import shipped_configs
 
@@ -149,6 +150,20 @@ def test_all_of_a_configs_problems_are_reported_at_once():
     Path("bad.json").write_text('{"a": 1,}')
     with pytest.raises(InputError, match="syntax error"):
         resolve(deepspeed="bad.json")
+
+
+@pytest.mark.parametrize(
+    ("section", "misspelt", "right"),
+    [
+        ("optimizer", "AdamW ", "AdamW"),
+        ("optimizer", "SGDD", "SGD"),
+        ("scheduler", "WarmUpLR", "WarmupLR"),
+    ],
+)
+def test_a_misspelt_optimizer_or_scheduler_is_named(section, misspelt, right):
+    assert own_problems(read_source({section: {"type": right}})) == []
+    with pytest.raises(InputError, match=f"{section} type '{misspelt}' is unknown.*mean {right}"):
+        resolve(deepspeed={section: {"type": misspelt}})
 
 
 def test_explicit_flags_are_told_from_defaults():
