@@ -22,11 +22,13 @@ def format_score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
+def overall_scores(results: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix("test_"): v for k, v in results.items() if k.startswith("test_")}
+
+
 def score_table(results: dict[str, Any]) -> list[str]:
     """The lines that end a run."""
-    rows = {
-        "all": {k.removeprefix("test_"): v for k, v in results.items() if k.startswith("test_")}
-    }
+    rows = {"all": overall_scores(results)}
     if len(results.get("per_genome", ())) > 1:
         rows |= results["per_genome"]
     elif 1 < len(results.get("per_sequence", ())) <= 30:

@@ -21,6 +21,11 @@ SPLITS = (
 )
 
 
+class Unlisted:
+    def __reduce__(self):
+        return Path.touch, (Path("it ran"),)
+
+
 def write_arc_files(config, folder):
     # Vortex cannot build an FP8 model here, and the file holds the scales either way.
     vortex_cpu.write_checkpoint(config | {"use_fp8_input_projections": False}, folder / "model.pt")

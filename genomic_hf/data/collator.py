@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -20,6 +22,10 @@ def collate(rows: list[dict[str, Any]]) -> dict[str, Tensor]:
     if "input_ids" in columns and "attention_mask" not in columns:
         columns["attention_mask"] = [torch.ones_like(ids) for ids in columns["input_ids"]]
     return {name: _pad(tensors, _PADDING[name]) for name, tensors in columns.items()}
+
+
+def collate_bases(rows: list[NDArray[np.uint8]]) -> dict[str, Tensor]:
+    return collate([{"input_ids": row.astype(np.int64)} for row in rows])
 
 
 def _pad(tensors: list[Tensor], value: int) -> Tensor:

@@ -17,7 +17,7 @@ from filelock import FileLock
 from transformers.integrations import deepspeed
 
 from genomic_hf import files
-from genomic_hf.data.collator import collate
+from genomic_hf.data.collator import collate_bases
 from genomic_hf.data.embedding_shards import (
     EmbeddingReader,
     EmbeddingSource,
@@ -163,12 +163,9 @@ class _SplitCache:
             ]
             for rows in batches(self.rows(shard), batch_size_for(self.source.window)):
                 tiles = [self.index.tile(row) for row in rows]
-                genomes = [self.index.regions.genomes[tile.span.genome].genome for tile in tiles]
-                batch = collate(
-                    [
-                        {"input_ids": g.fetch(t.first, t.last).astype(np.int64)}
-                        for g, t in zip(genomes, tiles, strict=True)
-                    ]
+                genomes = self.index.regions.genomes
+                batch = collate_bases(
+                    [genomes[t.span.genome].genome.fetch(t.first, t.last) for t in tiles]
                 )
                 layers = model.embed(
                     *(batch[k].to(model.device) for k in ("input_ids", "attention_mask")), taps

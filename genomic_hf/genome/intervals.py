@@ -38,6 +38,11 @@ def complement(merged: Intervals, start: int, end: int) -> Intervals:
     return between[between[:, 1] > between[:, 0]]
 
 
+def gaps(merged: Intervals) -> Intervals:
+    """What lies between each interval and the next."""
+    return merged.ravel()[1:-1].reshape(-1, 2)
+
+
 def subtract(merged: Intervals, holes: Intervals) -> Intervals:
     if not len(merged) or not len(holes):
         return merged

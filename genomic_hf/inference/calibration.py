@@ -7,9 +7,9 @@ from typing import Any
 
 from genomic_hf.data.corpus import Regions
 from genomic_hf.data.windows import Tile, sample_spans
-from genomic_hf.inference.decoder import Decoder
+from genomic_hf.inference.decoder import Decoder, Track
 from genomic_hf.inference.histogram import Histogram
-from genomic_hf.inference.predictor import Predictor, Track
+from genomic_hf.inference.predictor import Predictor
 from genomic_hf.inference.scoring import ExonTally, called_exons
 from genomic_hf.inference.splice import fit_splice_model
 from genomic_hf.ranks import note_once

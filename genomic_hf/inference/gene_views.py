@@ -47,7 +47,7 @@ def choose_gene_views(test: Regions) -> list[GeneView]:
         index = int(before.searchsorted(number, "right")) - 1
         span, labelled = test.spans[index], test.genomes[test.spans[index].genome]
         nearby = exons[index][int(number - before[index]) :][:_EXONS_SEARCHED]
-        gaps = nearby.ravel()[1:-1].reshape(-1, 2).tolist()
+        gaps = iv.gaps(nearby).tolist()
         genes = iv.from_mask(
             np.array([bool(intron_strand(labelled.genome, *g)) for g in gaps], bool)
         )

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from genomic_hf.data.collator import collate
+from genomic_hf.data.collator import collate_bases
 from genomic_hf.data.windows import batches
 from genomic_hf.files import ASSETS
 from genomic_hf.genome.genome import Genome, N, reverse_complement
@@ -85,7 +85,7 @@ def _sums(model: Any, genome: Genome, pieces: list[_Piece]) -> list[tuple[float,
     rows = [_bases(genome, piece) for piece in pieces]
     if max(map(len, rows)) < 2:
         return [(0.0, 0)] * len(rows)
-    batch = collate([{"input_ids": row.astype(np.int64)} for row in rows])["input_ids"]
+    batch = collate_bases(rows)["input_ids"]
     sums = []
     for piece, row, values in zip(pieces, rows, _next_base(model, batch)[0].numpy(), strict=True):
         counted = np.flatnonzero(row != N)

@@ -18,14 +18,8 @@ from genomic_hf.options import DeviceOptions
 from genomic_hf.ranks import note_once, together
 
 
-def load_on(device: torch.device, model_class: Any, name: str, **options: Any) -> Any:
-    """Quantised weights cannot be moved afterwards, and others would pass through the host."""
-    check_quantize(options.get("quantize"))
-    return model_class.from_pretrained(name, device_map={"": device}, **options).eval()
-
-
 def load_language_model(name: str, options: DeviceOptions) -> Evo2ForCausalLM:
-    return _load(Evo2ForCausalLM, name, options, None)
+    return _load(Evo2ForCausalLM, name, sources.described(name), options, None)
 
 
 def load_predictor(name: str, options: DeviceOptions) -> tuple[Predictor, Evo2Config]:
@@ -34,22 +28,30 @@ def load_predictor(name: str, options: DeviceOptions) -> tuple[Predictor, Evo2Co
     if not stored.get("exon_calibration"):
         raise InputError(f"{name} has no trained exon head. Make one with `genomic-hf train`.")
     quantized = (stored.get("exon_training") or {}).get("quantize")
-    model = _load(Evo2ForExonClassification, name, options, quantized)
+    model = _load(Evo2ForExonClassification, name, stored, options, quantized)
     window = model.config.exon_calibration["window"]
     predictor = Predictor(model, model.device, window, model.config.pos_weight, options.batch_size)
     return predictor, model.config
 
 
-def _load(model_class: Any, name: str, options: DeviceOptions, quantized: str | None) -> Any:
+def _load(
+    model_class: Any,
+    name: str,
+    stored: dict[str, Any],
+    options: DeviceOptions,
+    quantized: str | None,
+) -> Any:
     device, quantize = join_ranks(options.use_cpu), options.quantize or quantized
     quantize = None if quantize == "none" else quantize
-    width = sources.described(name).get("hidden_size", 0)
+    width = stored.get("hidden_size", 0)
     dtype = getattr(torch, options.dtype) if options.dtype else default_dtype(width, device.type)
     given = {"base_model": options.base_model} if options.base_model else {}
     with together():
-        model = load_on(
-            device, model_class, name, dtype=dtype, quantize=quantize, fp8=options.fp8, **given
-        )
+        check_quantize(quantize)
+        # Quantised weights cannot be moved afterwards, and others would pass through the host.
+        model = model_class.from_pretrained(
+            name, device_map={"": device}, dtype=dtype, quantize=quantize, fp8=options.fp8, **given
+        ).eval()
     precision = str(dtype).removeprefix("torch.") + (
         f" with {quantize} weights" if quantize else ""
     )

@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from genomic_hf.data.collator import collate
+from genomic_hf.data.collator import collate_bases
 from genomic_hf.data.windows import Tile, batch_size_for, batches, prediction_tiles
 from genomic_hf.genome.genome import Genome, N, Span
+from genomic_hf.inference.decoder import Track
 from genomic_hf.models.exon import require_finite
 from genomic_hf.ranks import in_turns, progress_bar
-
-Track = NDArray[np.float32]
 
 
 def to_probabilities(logits: Tensor, pos_weight: float) -> Track:
@@ -53,7 +51,7 @@ class Predictor:
     @torch.no_grad()
     def _run(self, genomes: list[Genome], tiles: list[Tile]) -> list[Track]:
         bases = [genomes[tile.span.genome].fetch(tile.first, tile.last) for tile in tiles]
-        batch = collate([{"input_ids": row.astype(np.int64)} for row in bases])
+        batch = collate_bases(bases)
         logits = self.model(**{name: x.to(self.device) for name, x in batch.items()}).logits
         tracks = []
         for tile, row, track in zip(

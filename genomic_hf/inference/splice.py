@@ -46,10 +46,7 @@ def fit_splice_model(genomes: list[LabelledGenome], spans: list[Span]) -> Splice
     gaps = [
         (span, start, end)
         for span in spans
-        for start, end in iv.clip(genomes[span.genome].exons, *span[2:])
-        .ravel()[1:-1]
-        .reshape(-1, 2)
-        .tolist()
+        for start, end in iv.gaps(iv.clip(genomes[span.genome].exons, *span[2:])).tolist()
     ]
     flanks: dict[str, list[Bases]] = {"donor": [], "acceptor": []}
     lengths = []

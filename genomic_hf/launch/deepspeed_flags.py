@@ -10,7 +10,13 @@ from typing import Any
 import torch
 
 from genomic_hf.errors import InputError
-from genomic_hf.launch.deepspeed_config import AUTO, GATHER_FLAG, DeepSpeedSource, own_problems
+from genomic_hf.launch.deepspeed_config import (
+    AUTO,
+    GATHER_FLAG,
+    STAGE,
+    DeepSpeedSource,
+    own_problems,
+)
 
 _MICRO_BATCH = "per_device_train_batch_size"
 _ACCUMULATION = "gradient_accumulation_steps"
@@ -36,7 +42,7 @@ def reconcile(
     if merger.problems:
         listed = "".join(f"\n  - {problem}" for problem in merger.problems)
         raise InputError(f"The DeepSpeed config {source.origin} cannot run:{listed}")
-    source.set("zero_optimization.stage", source.stage)
+    source.set(STAGE, source.stage)
     if source.stage == 3:
         source.set(GATHER_FLAG, True)
     source.config.setdefault("zero_force_ds_cpu_optimizer", False)  # It would compile cpu_adam.

@@ -107,6 +107,10 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
         return self.deepspeed["zero_optimization"]["stage"] if self.deepspeed else None
 
     @property
+    def checkpointing_was_chosen(self) -> bool:
+        return bool({"activation_checkpointing", "gradient_checkpointing"} & self.explicit_flags)
+
+    @property
     def global_batch_size(self) -> int:
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from genomic_hf.data.corpus import training_corpus
 from genomic_hf.data.exon_dataset import window_datasets
+from genomic_hf.data.splits import describe_spans
 from genomic_hf.errors import InputError
 from genomic_hf.files import write_json
 from genomic_hf.flags import take
@@ -22,7 +23,7 @@ from genomic_hf.models.configuration import Tap
 from genomic_hf.models.exon import Evo2ForExonClassification
 from genomic_hf.options import LORA_FLAGS, BackboneOptions, DataOptions, LoraOptions
 from genomic_hf.ranks import is_main, together
-from genomic_hf.score_tables import score_table
+from genomic_hf.score_tables import overall_scores, score_table
 from genomic_hf.training.exon_trainer import ExonTrainer
 from genomic_hf.training.job import Job, lora_config
 
@@ -62,11 +63,7 @@ class ExonJob(Job):
         evaluation = predictor and evaluate_regions(predictor, config.exon_calibration, test)
         results |= evaluation.results() if evaluation else {}
         config.exon_training["splits"]["test"] = test.statistics()
-        config.exon_training["metrics"] = {
-            name.removeprefix("test_"): value
-            for name, value in results.items()
-            if name.startswith("test_")
-        }
+        config.exon_training["metrics"] = overall_scores(results)
         notes = [sources.DEMO_NOTICE] * (self.model_name == sources.DEMO)
         with together():
             if is_main():
@@ -85,7 +82,7 @@ class ExonJob(Job):
             "GENOME" if self.data.genomes else shlex.quote(str(self.data.fasta or EXAMPLE_FASTA))
         )
         return [
-            f"\nTest on {self.corpus.regions('test').statistics()['names']}:",
+            f"\nTest on {describe_spans(self.corpus.splits['test'], self.corpus.genomes)}:",
             *score_table(results),
             *notes,
             f"\nSaved in {folder}{'; open its report.html' * has_report}. Next:",

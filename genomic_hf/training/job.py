@@ -99,7 +99,7 @@ class Job:
 
     def _check_memory(self, work: Workload) -> None:
         args = self.args
-        chosen = {"activation_checkpointing", "gradient_checkpointing"} & args.explicit_flags
+        chosen = args.checkpointing_was_chosen
         work = replace(
             work,
             batch=args.train_batch_size,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shutil
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -81,9 +82,14 @@ class ResumableTrainer(SavingTrainer):
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
         if self.state.best_model_checkpoint is None:  # Otherwise the Trainer calls it.
             self._load_best_model()
+        with self._without_rotation():
+            return super()._finalize_training(*args, **kwargs)
+
+    @contextmanager
+    def _without_rotation(self) -> Iterator[None]:
         limit, self.args.save_total_limit = self.args.save_total_limit, None
         try:
-            return super()._finalize_training(*args, **kwargs)
+            yield
         finally:
             self.args.save_total_limit = limit
 
@@ -96,12 +102,8 @@ class ResumableTrainer(SavingTrainer):
                     (folder / checkpoints.MARKER).unlink(missing_ok=True)
                     shutil.rmtree(folder)
             # Older checkpoints may go only once this one is marked whole.
-            limit, self.args.save_total_limit = self.args.save_total_limit, None
-            try:
-                with together():
-                    super()._save_checkpoint(model, trial)
-            finally:
-                self.args.save_total_limit = limit
+            with self._without_rotation(), together():
+                super()._save_checkpoint(model, trial)
             with together():
                 if self.args.should_save:
                     if self._best_weights is not None:
@@ -109,6 +111,7 @@ class ResumableTrainer(SavingTrainer):
                     checkpoints.mark_whole(
                         folder, resume_identity(self), not self.args.save_only_model
                     )
+                    limit = self.args.save_total_limit
                     rotate_checkpoints(run, limit, self.state.best_model_checkpoint, use_mtime=True)
 
     def _prepare_for_training(self, max_steps: int, train_dataloader: Any, checkpoint: Any) -> Any:

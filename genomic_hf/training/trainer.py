@@ -41,7 +41,7 @@ class GenomeTrainer(ResumableTrainer):
         has_validation = len(rest) > 1 or kwargs.get("eval_dataset") is not None
         if not has_validation and "eval_strategy" not in args.explicit_flags:
             args.eval_strategy = type(args.eval_strategy)("no")
-        if not {"activation_checkpointing", "gradient_checkpointing"} & args.explicit_flags:
+        if not args.checkpointing_was_chosen:
             args.activation_checkpointing = not getattr(model.config, "is_small", True)
         args.activation_checkpointing &= model.supports_gradient_checkpointing
         use_cache = getattr(model.config, "use_cache", True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from samples import TINY, random_ids, read_json, relative_error, write_arc_files
+from samples import TINY, Unlisted, random_ids, read_json, relative_error, write_arc_files
 
 from genomic_hf import Evo2ForCausalLM
 from genomic_hf.models import convert
@@ -15,11 +15,6 @@ from genomic_hf.models.arc_layout import arc_layout
 from genomic_hf.models.releases import RELEASES
 
 BLOB = "blocks.0.projections._extra_state"
-
-
-class Unlisted:
-    def __reduce__(self):
-        return Path.touch, (Path("it ran"),)
 
 
 def nested(value):

@@ -6,7 +6,7 @@ from pathlib import Path
 import forked
 import pytest
 import torch
-from samples import SPLITS, largest_difference, read_json
+from samples import SPLITS, Unlisted, largest_difference, read_json
 
 from genomic_hf.training import trainer as trainer_module
 from genomic_hf.training.checkpoints import MARKER, mark_whole
@@ -25,11 +25,6 @@ RUN = (
     "--metric_for_best_model",
     "loss",
 )
-
-
-class Unlisted:
-    def __reduce__(self):
-        return Path.touch, (Path("it ran"),)
 
 
 def interrupted(number, method, step, *argv):
