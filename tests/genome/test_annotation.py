@@ -139,7 +139,7 @@ def test_cds_is_the_same_from_gtf_gff3_and_bed12():
         ),
         ("c\t0\t30\tt\t0\t+\t4\t13\t0\t2\t5,5\t0,25\nc\t40\t90\n", "line 2: the row has 3 columns"),
         (row("gene", 1, 9) + row("mRNA", 1, 9), r"Types found: gene \(1\), mRNA \(1\)"),
-        (gzip.compress(row("exon", 1, 9).encode() * 99)[:-12], "cut or damaged gzip"),
+        (gzip.compress(row("exon", 1, 9).encode() * 99, mtime=0)[:-12], "cut or damaged gzip"),
         ("", "is empty"),
         (">c\nACGT\n", "swapped"),
         ("<!DOCTYPE html><html>404", "HTML"),

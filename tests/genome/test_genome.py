@@ -85,7 +85,7 @@ def test_100_000_contigs():
         ("c\tsource\texon\t1\t9\t.\t+\t.\tx\n", "swapped"),
         ("\n", "empty"),
         (">a\nNNNN\n", "no A, C, G or T"),
-        (gzip.compress(ragged(0).encode())[:-20], "cut or damaged gzip"),
+        (gzip.compress(ragged(0).encode(), mtime=0)[:-20], "cut or damaged gzip"),
         (bgzip(ragged(0).encode())[:-28], "cut bgzip"),
     ],
 )

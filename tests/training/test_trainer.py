@@ -156,7 +156,7 @@ def test_a_run_leaves_its_record_and_logs_speed_and_memory(trained):
     assert record["pos_weight"] == pytest.approx(
         (train["bases"] - train["unknown"]) / train["exonic"] - 1
     )
-    assert record["versions"]["torch"] == torch.__version__
+    assert record["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
     assert read_json(trained, "test_results.json")["test_auroc"] > 0.75
     assert not list(trained.rglob("training_args.bin"))
     tags = EventAccumulator(str(next(trained.rglob("events.*")))).Reload().Tags()["scalars"]
