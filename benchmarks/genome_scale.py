@@ -7,17 +7,17 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import USAGE_HEADER, python_usage
+from genomic_hf import Evo2ForCausalLM
+from genomic_hf.architecture.configuration import Evo2Config
+from genomic_hf.common.text import read_lines
 from genomic_hf.genome.genome import Genome
-from genomic_hf.genome.textfile import read_lines
-from genomic_hf.models.configuration import Evo2Config
-from genomic_hf.models.modeling import Evo2ForCausalLM
 
 GTF_ROWS = 3_000_000
 _PREPARE = """
 import sys
 from genomic_hf.data.corpus import training_corpus
 from genomic_hf.data.windows import training_windows
-from genomic_hf.options import DataOptions
+from genomic_hf.common.options import DataOptions
 corpus = training_corpus(DataOptions(fasta=sys.argv[1], annotation=sys.argv[2]))
 corpus.summary()
 training_windows(corpus.genomes[0].genome, corpus.splits["train"], 8192)

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 
 from benchmarks.measure import peak_tensor_bytes
+from genomic_hf.architecture.configuration import Evo2Config
 from genomic_hf.launch.memory import Workload, estimate
 from genomic_hf.models.adapters import Evo2PeftModel
-from genomic_hf.models.configuration import Evo2Config
-from genomic_hf.models.exon import Evo2ForExonClassification
 from genomic_hf.ops import dropout
+from genomic_hf.tasks.exons.model import Evo2ForExonClassification
 
 # width, blocks, window, batch, dtype, checkpointing
 SIZES = (

@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import USAGE_HEADER, python_usage
-from genomic_hf.files import require_disk
+from genomic_hf import Evo2Config
+from genomic_hf.architecture.releases import RELEASES
+from genomic_hf.common.files import require_disk
+from genomic_hf.hub.arc_layout import arc_layout
 from genomic_hf.models.adapters import Evo2PeftModel
-from genomic_hf.models.arc_layout import arc_layout
-from genomic_hf.models.exon import Evo2ForExonClassification
-from genomic_hf.models.modeling import Evo2Model
-from genomic_hf.models.releases import RELEASES
+from genomic_hf.models.backbone import Evo2Model
+from genomic_hf.tasks.exons.model import Evo2ForExonClassification
 
 RELEASE = RELEASES["evo2_7b"]
 
@@ -22,7 +23,7 @@ RELEASE = RELEASES["evo2_7b"]
 def write(path: str) -> None:
     """Random values repeat from a small pool, since drawing 6.5 billion takes minutes."""
     pool, state = torch.randn(1 << 26).bfloat16(), {}
-    for index, (key, entry) in enumerate(arc_layout(RELEASE.config()).items()):
+    for index, (key, entry) in enumerate(arc_layout(Evo2Config(**RELEASE.settings())).items()):
         noise = (
             pool[index : index + torch.Size(entry.shape).numel()].view(entry.shape).to(entry.dtype)
         )

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from benchmarks.measure import best_times, peak_tensor_bytes, seconds
 from genomic_hf.cli import main as genomic_hf
-from genomic_hf.models.exon import Evo2ForExonClassification
-from genomic_hf.models.modeling import Evo2Model
+from genomic_hf.models.backbone import Evo2Model
 from genomic_hf.models.pretrained import expecting_new_head
+from genomic_hf.tasks.exons.model import Evo2ForExonClassification
 from tests import vortex_cpu
 
 SHAPES = {512: (4, 1376, 32), 1920: (15, 5120, 128)}  # heads, MLP width, filter groups

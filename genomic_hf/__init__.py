@@ -1,30 +1,30 @@
-"""Fine-tune Evo 2 to find exons, with Trainer, Accelerate, DeepSpeed and PEFT."""
+"""Fine-tune Evo 2 with Trainer, Accelerate, DeepSpeed and PEFT."""
 
 from __future__ import annotations
 
 from importlib import import_module
 from typing import Any
 
-from genomic_hf.import_hook import after_import
+from genomic_hf.common.import_hook import after_imports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and `labels` start without torch.
 _HOMES = {
-    "Evo2Config": "models.configuration",
-    "Evo2Tokenizer": "models.tokenization",
-    "Evo2Model": "models.modeling",
-    "Evo2ForCausalLM": "models.modeling",
-    "Evo2ForExonClassification": "models.exon",
+    "Evo2Config": "architecture.configuration",
+    "Evo2Tokenizer": "architecture.tokenization",
+    "Evo2Model": "models.backbone",
+    "Evo2ForCausalLM": "tasks.next_base.model",
+    "Evo2ForExonClassification": "tasks.exons.model",
     "Evo2PeftModel": "models.adapters",
-    "ExonClassifier": "models.head",
-    "ExonTrainer": "training.exon_trainer",
+    "ExonClassifier": "tasks.exons.classifier",
+    "ExonTrainer": "tasks.exons.trainer",
     "ExonTrainingArguments": "training.arguments",
-    "ExonMetric": "training.metrics",
-    "LoraJob": "training.exon_job",
-    "HeadJob": "training.head_job",
-    "InputError": "errors",
-    "load_exon_dataset": "data.exon_dataset",
+    "ExonMetric": "tasks.exons.metric",
+    "LoraJob": "tasks.exons.job",
+    "HeadJob": "tasks.exons.head_job",
+    "InputError": "common.errors",
+    "load_exon_dataset": "tasks.exons.dataset",
     "embed_dataset": "data.embedding_cache",
 }
 __all__ = list(_HOMES)
@@ -36,4 +36,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"genomic_hf.{_HOMES[name]}"), name)
 
 
-after_import("transformers", lambda: import_module("genomic_hf.registration").register())
+after_imports(
+    {
+        "transformers": lambda: import_module("genomic_hf.registration").with_transformers(),
+        "peft": lambda: import_module("genomic_hf.registration").with_peft(),
+        "transformers.pipelines": lambda: import_module("genomic_hf.registration").with_pipelines(),
+    }
+)

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hub_server import Hub
+from hub_server import TOKEN, Hub
 
 HUB, HOME = Hub(), tempfile.TemporaryDirectory()
 for variable in ("HF_HUB_OFFLINE", "HF_TOKEN", "HF_HUB_CACHE", "GENOMIC_HF_CACHE"):
@@ -31,6 +31,11 @@ def hub():
     HUB.refuse_commits = False
     HUB.downloads.clear()
     return HUB
+
+
+@pytest.fixture
+def token(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["forked", "deepspeed", "genomic_hf.training.head_job", "genomic_hf.training.lm_job"]
+    ["forked", "deepspeed", "genomic_hf.tasks.exons.head_job", "genomic_hf.tasks.next_base.job"]
 )
 
 

@@ -16,6 +16,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.downloads, self.refuse_commits = {}, {}, [], False
+        self.private, self.commits = set(), []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def commit_of(self, repo, revision="main"):
@@ -51,9 +52,8 @@ class Handler(BaseHTTPRequestHandler):
             ]
             return self.reply(entries)
         if action != "resolve":
-            return self.reply(
-                {"id": repo, "sha": commit, "siblings": [{"rfilename": n} for n in files]}
-            )
+            about = {"id": repo, "sha": commit, "private": repo in hub.private}
+            return self.reply(about | {"siblings": [{"rfilename": n} for n in files]})
         if name not in files:
             return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
         if self.command == "GET":
@@ -75,6 +75,9 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             asked = json.loads(body)
             repo = f"{asked['organization'] or 'tester'}/{asked['name']}"
+            is_private = asked.get("private") or asked.get("visibility") == "private"
+            if is_private and repo not in hub.repos:
+                hub.private.add(repo)
             hub.repos.setdefault(repo, {})
             return self.reply({"url": f"{hub.url}/{repo}"})
         if "/preupload/" in path:
@@ -101,12 +104,18 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         if hub.refuse_commits:
             return self.reply({"error": "Storage limit reached"}, 403)
+        is_proposal = "create_pr=1" in self.path
+        files = dict(hub.repos[repo]) if is_proposal else hub.repos[repo]
         for line in map(json.loads, body.splitlines()):
             entry = line["value"]
-            if line["key"] == "file":
-                hub.repos[repo][entry["path"]] = base64.b64decode(entry["content"])
+            if line["key"] == "header":
+                hub.commits.append(entry | {"is_proposal": is_proposal})
+            elif line["key"] == "file":
+                files[entry["path"]] = base64.b64decode(entry["content"])
             elif line["key"] == "lfsFile":
-                hub.repos[repo][entry["path"]] = hub.blobs[entry["oid"]]
+                files[entry["path"]] = hub.blobs[entry["oid"]]
+            elif line["key"] == "deletedFile":
+                del files[entry["path"]]
         commit = hub.commit_of(repo)
         self.reply({"commitUrl": f"{hub.url}/{repo}/commit/{commit}", "commitOid": commit})
 

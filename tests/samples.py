@@ -80,3 +80,18 @@ def largest_difference(first, second):
     first, second = weights_in(first), weights_in(second)
     assert first.keys() == second.keys()
     return max((first[key].double() - second[key].double()).abs().max().item() for key in first)
+
+
+def stirred(model):
+    """LoRA starts at zero, where half its gradients vanish and any base gives the same result."""
+    torch.manual_seed(1)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.05)
+    return model
+
+
+def contents(folder):
+    """Every file below a folder, with its bytes."""
+    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

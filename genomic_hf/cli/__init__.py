@@ -1,54 +1,49 @@
-"""The `genomic-hf` command. Each module parses its flags before it imports torch."""
+"""The `genomic-hf` command: a module here for each. They parse flags before importing torch."""
 
 from __future__ import annotations
 
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from genomic_hf import __version__
-from genomic_hf.errors import InputError, exit_on_input_error, out_of_memory_advice
+from genomic_hf.common.errors import InputError, exit_on_mistake
+from genomic_hf.common.flags import without_local_rank
 
-COMMANDS = {
-    "train": "Fine-tune Evo 2 with LoRA to mark exons",
-    "train-head": "Train only a head, on cached embeddings",
-    "train-lm": "Train on the next base of a FASTA",
-    "embed": "Fill the embedding cache",
-    "evaluate": "Score a trained model against an annotation",
-    "predict": "Write exons.bed and exon_probability.bw for a genome",
-    "score": "Mean log-likelihood of each FASTA record",
-    "labels": "Print the intervals that training would use",
-    "convert": "Turn one of Arc's checkpoints into a transformers folder",
-    "verify": "Check a release against Arc's published loss",
-    "plan": "Show the memory needed, and the command that fits",
-    "push": "Upload a trained model to the Hub",
-}
+COMMANDS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if argv is None else argv)
-    if words and words[0].startswith("--local_rank="):  # from the deepspeed launcher
-        del words[0]
+    words = without_local_rank(sys.argv[1:] if argv is None else argv)
     command = words[0] if words else "--help"
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Names must survive an ASCII locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    with exit_on_input_error(), out_of_memory_advice():
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Names must survive an ASCII locale.
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    with exit_on_mistake():
         if command == "--version":
             print(__version__)
         elif command in ("-h", "--help"):
-            lines = (f"  {name:<12}{text}" for name, text in COMMANDS.items())
-            print("usage: genomic-hf COMMAND [flags], or COMMAND --help\n", *lines, sep="\n")
+            print("usage: genomic-hf COMMAND [flags], or COMMAND --help\n")
+            for name in COMMANDS:
+                print(f"  {name:<17}{str(_module(name).__doc__).splitlines()[0]}")
+            print("\nTo begin, run `genomic-hf train`: it needs no files and no network.")
         elif command in COMMANDS:
             _run(command, words[1:])
         else:
             raise InputError(f"Unknown command {command!r}. Choose from {', '.join(COMMANDS)}.")
 
 
+def _module(command: str) -> ModuleType:
+    return import_module(f"{__name__}.{command.replace('-', '_')}")
+
+
 def _run(command: str, argv: list[str]) -> None:
     try:
-        import_module(f"genomic_hf.cli.{command.replace('-', '_')}").main(argv)
+        _module(command).main(argv)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

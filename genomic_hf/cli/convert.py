@@ -1,12 +1,18 @@
-"""Turn a release, or a checkpoint in Arc's format, into a folder for `from_pretrained`."""
+"""Turn a release, or a checkpoint in Arc's format, into a transformers folder.
+
+Example:
+  genomic-hf convert tuned.pt tuned --config evo2_7b_base
+"""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from genomic_hf.errors import InputError, note
-from genomic_hf.flags import parse_flags, take
-from genomic_hf.options import flag
+from genomic_hf.architecture.releases import find_release
+from genomic_hf.common.claims import new_folder
+from genomic_hf.common.errors import InputError, note
+from genomic_hf.common.flags import parse_flags, take
+from genomic_hf.common.options import Flags, flag
 
 _POSITIONALS = {
     "source": "A release's name, or a .pt file (for a split file, any of its parts).",
@@ -15,7 +21,7 @@ _POSITIONALS = {
 
 
 @dataclass(kw_only=True)
-class Options:
+class Options(Flags):
     config: str | None = flag(
         None, "The Vortex YAML, or a release of the same shape. Default: the file's name says."
     )
@@ -24,31 +30,30 @@ class Options:
 def main(argv: list[str]) -> None:
     given = parse_flags(argv, [Options], __doc__, _POSITIONALS)
     options, source, folder = take(Options, given), given["source"], Path(given["output_dir"])
-    from genomic_hf.models.convert import require_free
-    from genomic_hf.models.download import convert_release
-    from genomic_hf.models.releases import find_release
+    release = find_release(source)
+    if release and options.config:
+        raise InputError(f"{source} is a release, whose config is known. Leave --config out.")
+    with new_folder(folder) as temporary:
+        if release:
+            from genomic_hf.hub.download import convert_release
 
-    require_free(folder)
-    if release := find_release(source):
-        if options.config:
-            raise InputError(f"{source} is a release, whose config is known. Leave --config out.")
-        convert_release(release, folder)
-    else:
-        _convert_file(Path(source).expanduser(), folder, options.config)
+            convert_release(release, temporary)
+        else:
+            _convert_file(Path(source).expanduser(), temporary, options.config)
     print(f"Converted {source} into {folder}.")
 
 
 def _convert_file(source: Path, folder: Path, described_by: str | None) -> None:
-    from genomic_hf.models.arc_file import find_parts
-    from genomic_hf.models.convert import convert_checkpoint
-    from genomic_hf.models.download import mismatch
-    from genomic_hf.models.releases import find_release
-    from genomic_hf.models.vortex_config import read_vortex_config
+    from genomic_hf.architecture.configuration import Evo2Config
+    from genomic_hf.hub.arc_file import find_parts
+    from genomic_hf.hub.convert import convert_checkpoint
+    from genomic_hf.hub.download import mismatch
+    from genomic_hf.hub.vortex_config import read_vortex_config
 
     parts = find_parts(source)
     named = find_release(re.sub(r"\.pt(\.part[0-9]+)?$", "", source.name))
     if shaped_like := find_release(described_by) if described_by else named:
-        config, fp8 = shaped_like.config(), shaped_like.needs_fp8
+        config, fp8 = Evo2Config(**shaped_like.settings()), shaped_like.needs_fp8
     elif described_by:
         config, fp8 = read_vortex_config(Path(described_by))
     else:

@@ -1,16 +1,21 @@
-"""Fill the embedding cache for `train-head`, which must then get the same flags."""
+"""Fill the embedding cache for `train-head`, which must then get the same flags.
 
-from genomic_hf.flags import parse_flags
-from genomic_hf.options import BackboneOptions, CacheOptions, DataOptions
+Example:
+  genomic-hf embed --fasta genome.fa.gz --annotation genes.gtf.gz --layer 24,26,28
+"""
+
+from genomic_hf.common.flags import show_training_help
+from genomic_hf.tasks.exons.options import HEAD_DEFAULTS, HEAD_FLAGS
 
 
 def main(argv: list[str]) -> None:
-    given = parse_flags(argv, (DataOptions, BackboneOptions, CacheOptions), __doc__, training=True)
-    from genomic_hf.data.exon_dataset import reader_of
-    from genomic_hf.ranks import is_main
-    from genomic_hf.training.head_job import EmbedJob
+    show_training_help(argv, HEAD_FLAGS, __doc__, HEAD_DEFAULTS)
+    from genomic_hf.common.ranks import is_main
+    from genomic_hf.data.readers import reader_of
+    from genomic_hf.tasks.exons.head_job import EmbedJob
 
-    for layer, splits in EmbedJob(**given).run().items():
-        for name, split in splits.items():
-            if is_main():
-                print(layer, name, reader_of(split).folder, sep="\t")
+    with EmbedJob.from_command_line(argv=argv) as job:
+        for layer, splits in job.embed().items():
+            for name, split in splits.items():
+                if is_main():
+                    print(layer, name, reader_of(split).folder, sep="\t")

@@ -1,17 +1,24 @@
-"""Print the merged intervals that training would use, as sorted BED3."""
+"""Print the merged intervals that training would use, as sorted BED3.
+
+Example:
+  genomic-hf labels genes.gtf.gz --fasta genome.fa.gz > exons.bed
+"""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from genomic_hf.errors import InputError, note
-from genomic_hf.flags import parse_flags, take
+from genomic_hf.common.errors import InputError, note
+from genomic_hf.common.flags import parse_flags, take
+from genomic_hf.common.options import LabelOptions, flag
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.annotation import read_annotation
 from genomic_hf.genome.labels import label_genome
 from genomic_hf.genome.tracks import bed_lines
-from genomic_hf.options import LabelOptions, flag
+
+Pieces = Iterable[tuple[str, iv.Intervals]]
 
 
 @dataclass(kw_only=True)
@@ -22,27 +29,30 @@ class Options(LabelOptions):
 def main(argv: list[str]) -> None:
     given = parse_flags(argv, [Options], __doc__, {"annotation": "GTF, GFF3, GFF2 or BED."})
     options = take(Options, given)
-    by_name, notes = (_with_genome if options.fasta else _alone)(given["annotation"], options)
-    for name in sorted(by_name):
-        sys.stdout.writelines(bed_lines(name, by_name[name]))
-    count, bases = sum(map(len, by_name.values())), sum(map(iv.total, by_name.values()))
-    note("\n".join([*notes, f"{count:,} intervals, {bases:,} bases, {len(by_name):,} sequences."]))
+    pieces, notes = (_with_genome if options.fasta else _alone)(given["annotation"], options)
+    names, count, bases = set(), 0, 0
+    for name, intervals in pieces:
+        sys.stdout.writelines(bed_lines(name, intervals))
+        names.add(name)
+        count, bases = count + len(intervals), bases + iv.total(intervals)
+    note("\n".join([*notes, f"{count:,} intervals, {bases:,} bases, {len(names):,} sequences."]))
 
 
-def _alone(path: str, options: Options) -> tuple[dict[str, iv.Intervals], list[str]]:
+def _alone(path: str, options: Options) -> tuple[Pieces, list[str]]:
     if options.aliases:
         raise InputError("--aliases needs --fasta.")
     parsed = read_annotation(path, options.feature)
     cuts = parsed.intervals[:, 0].searchsorted(range(1, len(parsed.names)))
-    return dict(
-        zip(parsed.names, np.split(parsed.intervals[:, 1:], cuts), strict=True)
-    ), parsed.notes
+    pieces = zip(parsed.names, np.split(parsed.intervals[:, 1:], cuts), strict=True)
+    return sorted(pieces, key=lambda piece: piece[0]), parsed.notes
 
 
-def _with_genome(path: str, options: Options) -> tuple[dict[str, iv.Intervals], list[str]]:
+def _with_genome(path: str, options: Options) -> tuple[Pieces, list[str]]:
     labelled = label_genome(annotation=path, **vars(options))
-    by_name = {
-        labelled.genome.names[span.sequence]: iv.clip(labelled.exons, *span[2:]) - span.start
-        for span in labelled.spans(0)
-    }
-    return by_name, labelled.notes
+    names = labelled.genome.names
+    pieces = (
+        (names[span.sequence], exons - span.start)
+        for span in sorted(labelled.spans(0), key=lambda span: names[span.sequence])
+        for exons in labelled.known_exons(span)
+    )
+    return pieces, labelled.notes

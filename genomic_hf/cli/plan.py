@@ -1,22 +1,30 @@
-"""Estimate the memory of LoRA training, and print the cheapest strategy that fits."""
+"""Estimate the memory of LoRA training, and print the cheapest command that fits.
+
+Example:
+  genomic-hf plan --model_size 7b --gpus 4 --gpu_memory 80
+"""
 
 from dataclasses import dataclass
 
-from genomic_hf.errors import InputError
-from genomic_hf.flags import parse_flags, take
-from genomic_hf.options import BackboneOptions, flag, require_at_least
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.flags import parse_flags, take
+from genomic_hf.common.options import BackboneOptions, flag, window_flag
+
+_COUNT, _GIGABYTES = (1, 65_536), (0.1, 1e6)
 
 
 @dataclass(kw_only=True)
 class Options(BackboneOptions):
-    window: int | None = flag(None, "Bases in a window. Default: 8192, or 1024 for small models.")
+    window: int | None = window_flag("Bases in a window. Default: 8192, or 1024 for small models.")
     per_device_train_batch_size: int = flag(
-        1, "Windows on a device at a time.", aliases=["--batch_size"]
+        1, "Windows on a device at a time.", aliases=["--batch_size"], within=_COUNT
     )
-    lora_rank: int = flag(16, "The rank of each update.")
-    gpus: int | None = flag(None, "GPUs on the node. Default: those found here.")
-    gpu_memory: float | None = flag(None, "GB on each GPU.")
-    host_memory: float | None = flag(None, "GB on the host. Default: this machine's, or 128 a GPU.")
+    lora_rank: int = flag(16, "The rank of each update.", within=_COUNT)
+    gpus: int | None = flag(None, "GPUs on the node. Default: those found here.", within=_COUNT)
+    gpu_memory: float | None = flag(None, "GB on each GPU.", within=_GIGABYTES)
+    host_memory: float | None = flag(
+        None, "GB on the host. Default: this machine's, or 128 a GPU.", within=_GIGABYTES
+    )
     table: bool = flag(False, "Print a Markdown table of common hardware instead.")
 
 
@@ -27,22 +35,14 @@ def main(argv: list[str]) -> None:
         word for name in sorted(repeated & given.keys()) for word in (f"--{name}", str(given[name]))
     ]
     options = take(Options, given)
-    require_at_least(
-        options,
-        window=8,
-        per_device_train_batch_size=1,
-        lora_rank=1,
-        gpus=1,
-        gpu_memory=0.1,
-        host_memory=0.1,
-    )
     from dataclasses import replace
 
+    from genomic_hf.architecture.configuration import Tap
+    from genomic_hf.hub.sources import chosen_model
+    from genomic_hf.hub.stored import StoredModel
     from genomic_hf.launch.devices import Devices, default_dtype, detect_devices, device_kind
     from genomic_hf.launch.memory import Workload
     from genomic_hf.launch.plan import describe_plan, hardware_table
-    from genomic_hf.models.configuration import Tap
-    from genomic_hf.models.sources import backbone_config, chosen_model
 
     if options.table:
         print(*hardware_table(), sep="\n")
@@ -56,7 +56,7 @@ def main(argv: list[str]) -> None:
         memory = devices.memory if devices.kind == "cuda" else options.host_memory * 1e9
         devices = replace(devices, memory=memory, host_memory=options.host_memory * 1e9)
     name = chosen_model(options, own_data=True)
-    config = backbone_config(name)
+    config = StoredModel.describe(name).config()
     work = Workload(
         config,
         blocks=Tap.parse_list(options.layer, config)[-1].block + 1,

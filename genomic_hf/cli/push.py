@@ -1,15 +1,21 @@
-"""Upload a trained model's weights, configs, tokenizer and card to the Hugging Face Hub."""
+"""Upload a trained model, with its card, to the Hugging Face Hub.
+
+Files of an earlier upload that this one lacks are removed in the same commit.
+
+Example:
+  genomic-hf push my-run USER/REPO --private
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from genomic_hf.flags import parse_flags, take
-from genomic_hf.options import flag
+from genomic_hf.common.flags import parse_flags, take
+from genomic_hf.common.options import Flags, flag
 
 
 @dataclass(kw_only=True)
-class Options:
-    private: bool = flag(False, "Make a new repository private.")
+class Options(Flags):
+    private: bool = flag(False, "Make a new repository private, and refuse a public one.")
     token: str | None = flag(None, "Default: HF_TOKEN, or the one from `hf auth login`.")
     revision: str | None = flag(None, "The branch to commit to.")
     base_model: str | None = flag(None, "The Hub id of the base, if it was a local folder.")
@@ -21,7 +27,7 @@ def main(argv: list[str]) -> None:
         argv, [Options], __doc__, {"folder": "A run's output.", "repo_id": "USER/REPO."}
     )
     options = take(Options, given)
-    from genomic_hf.models.hub import push_folder
+    from genomic_hf.hub.upload import push_folder
 
     settings = vars(options)
     settings["private"] = options.private or None  # None leaves an organisation's default alone.

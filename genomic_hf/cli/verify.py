@@ -1,8 +1,12 @@
-"""Score Arc's four test sequences on this device, and compare with the published values."""
+"""Check a release on this device against Arc's published loss and accuracy.
 
-from genomic_hf.errors import InputError
-from genomic_hf.flags import parse_flags, take
-from genomic_hf.options import DeviceOptions
+Example:
+  genomic-hf verify evo2_7b
+"""
+
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.flags import parse_flags, take
+from genomic_hf.common.options import DeviceOptions
 
 LOSS_TOLERANCE, ACCURACY_TOLERANCE = 0.01, 0.5
 
@@ -12,12 +16,13 @@ def main(argv: list[str]) -> None:
         argv, [DeviceOptions], __doc__, {"model": "A release, or its converted folder."}
     )
     options, name = take(DeviceOptions, given), given["model"]
-    from genomic_hf.inference.likelihood import reference_scores
-    from genomic_hf.inference.loading import load_language_model
-    from genomic_hf.models.releases import RELEASES, find_release
-    from genomic_hf.models.sources import backbone_config
+    from genomic_hf.architecture.releases import RELEASES, find_release
+    from genomic_hf.inference.loading import ModelRequest
+    from genomic_hf.tasks.next_base.likelihood import reference_scores
+    from genomic_hf.tasks.next_base.model import Evo2ForCausalLM
 
-    release = find_release(backbone_config(name).release)
+    request = ModelRequest(name, options)
+    release = find_release(request.stored.backbone_config().release)
     if (
         release is None
         or release.reference_loss is None
@@ -25,7 +30,7 @@ def main(argv: list[str]) -> None:
     ):
         published = ", ".join(key for key, each in RELEASES.items() if each.reference_loss)
         raise InputError(f"Arc publishes no reference loss for {name}, only for {published}.")
-    loss, accuracy = reference_scores(load_language_model(name, options))
+    loss, accuracy = reference_scores(request.load(Evo2ForCausalLM))
     rows = (
         ("loss", loss, release.reference_loss, LOSS_TOLERANCE),
         ("accuracy %", accuracy, release.reference_accuracy_percent, ACCURACY_TOLERANCE),

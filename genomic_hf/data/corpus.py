@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.files import digest
+from genomic_hf.common.options import AnnotatedGenomeOptions, DataOptions, SplitOptions
 from genomic_hf.data.splits import Splits, complete_splits, describe_spans
-from genomic_hf.errors import InputError
-from genomic_hf.files import digest
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Span
 from genomic_hf.genome.labels import (
@@ -22,7 +23,6 @@ from genomic_hf.genome.labels import (
 )
 from genomic_hf.genome.names import NameMatcher, merge_spans
 from genomic_hf.genome.sheet import read_sheet
-from genomic_hf.options import AnnotatedGenomeOptions, DataOptions, SplitOptions
 
 _EXAMPLE_NOTE = "Using the example data: five slices of Arabidopsis thaliana chromosome 1."
 
@@ -44,11 +44,11 @@ class Regions(NamedTuple):
         hasher = xxhash.xxh3_128()
         for index, labelled in enumerate(self.genomes):
             ranges = iv.as_intervals([span[2:] for span in spans if span.genome == index])
-            exonic += int(iv.covered(labelled.exons, ranges).sum())
-            unknown += int(iv.covered(labelled.genome.unknown, ranges).sum())
+            exonic += int(labelled.count_exonic(ranges).sum())
+            unknown += iv.total(ranges) - int(labelled.genome.count_known(ranges).sum())
         for span in spans:
-            exons = iv.clip(self.genomes[span.genome].exons, *span[2:])
-            hasher.update((exons - span.start).tobytes())
+            for exons in self.genomes[span.genome].known_exons(span):
+                hasher.update((exons - span.start).tobytes())
         return {
             "sequences": len({span[:2] for span in spans}),
             "names": describe_spans(spans, self.genomes),
@@ -64,14 +64,20 @@ class Corpus:
     genomes: list[LabelledGenome]
     splits: Splits
     notes: list[str] = field(default_factory=list)
+    _statistics: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def regions(self, split: str) -> Regions:
         return Regions(self.genomes, self.splits[split])
 
+    def statistics(self, split: str) -> dict[str, Any]:
+        if split not in self._statistics:
+            self._statistics[split] = self.regions(split).statistics()
+        return self._statistics[split]
+
     def summary(self) -> list[str]:
         lines = [f"{'split':<11}{'sequences':>10}{'bases':>15}{'exonic':>8}{'N':>8}  names"]
         for split in self.splits:
-            row = self.regions(split).statistics()
+            row = self.statistics(split)
             share = row["exonic"] / max(row["bases"] - row["unknown"], 1)
             lines.append(
                 f"{split:<11}{row['sequences']:>10,}{row['bases']:>15,}"
@@ -82,7 +88,7 @@ class Corpus:
 
     def check_both_classes(self) -> None:
         for split in self.splits:
-            row = self.regions(split).statistics()
+            row = self.statistics(split)
             if row["exonic"] in (0, row["bases"] - row["unknown"]):
                 raise InputError(
                     f"The {split} split ({row['names']}) has only one class: "

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,34 +14,37 @@ import pyarrow as pa
 import torch
 from datasets import Dataset, DatasetDict
 from filelock import FileLock
-from transformers.integrations import deepspeed
 
-from genomic_hf import files
+from genomic_hf.architecture.configuration import Tap
+from genomic_hf.architecture.releases import DEMO, pinned
+from genomic_hf.common import files, patches
+from genomic_hf.common.errors import InputError, note
+from genomic_hf.common.options import CacheOptions
+from genomic_hf.common.ranks import note_once, progress_bar, rank, together, world_size
 from genomic_hf.data.collator import collate_bases
 from genomic_hf.data.embedding_shards import (
     EmbeddingReader,
     EmbeddingSource,
     TileIndex,
+    is_whole,
     shard_path,
     shard_writer,
 )
-from genomic_hf.data.exon_dataset import reader_of, regions_of, with_reader
+from genomic_hf.data.readers import is_as_annotated, reader_of, regions_of
 from genomic_hf.data.windows import batch_size_for, batches
-from genomic_hf.errors import InputError
+from genomic_hf.hub import sources
+from genomic_hf.hub.fingerprint import weights_fingerprint
+from genomic_hf.hub.stored import StoredModel
 from genomic_hf.launch.devices import default_dtype, join_ranks
-from genomic_hf.models import sources
-from genomic_hf.models.configuration import Tap
-from genomic_hf.models.exon import Evo2ForExonClassification, require_finite
-from genomic_hf.models.fingerprint import weights_fingerprint
+from genomic_hf.models.checks import require_finite
 from genomic_hf.models.pretrained import expecting_new_head
 from genomic_hf.models.quantization import check_quantize
-from genomic_hf.options import CacheOptions
-from genomic_hf.ranks import note_once, progress_bar, rank, together, world_size
+from genomic_hf.models.two_strand import Evo2TwoStrandModel
 
 
 def embed_dataset(
     dataset: Dataset | DatasetDict,
-    model: str = sources.DEMO,
+    model: str = DEMO,
     layer: str | int | Sequence[str | int] | None = None,
     *,
     quantize: str | None = None,
@@ -49,18 +52,36 @@ def embed_dataset(
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
     seed: int = 42,
-    **cache_options: Any,
+    positions_per_window: int | None = None,
+    dense: bool = False,
+    embedding_cache: str | None = None,
 ) -> Any:
-    """Splits from `load_exon_dataset`, or one split, as rows of `embeddings` and `labels`.
+    """Run the frozen backbone over windows, and return rows of `embeddings` and `labels`.
 
-    A list of layers takes one pass, and gives a dictionary of such results by layer name.
-    `cache_options` are `positions_per_window`, `dense` and `embedding_cache`.
+    Args:
+        dataset: Splits from `load_exon_dataset`, or one split.
+        model: A release, a Hub id, a folder or `demo`.
+        layer: Where to read. A list takes one pass, and gives a dictionary of results by layer.
+        quantize: `int8` or `nf4`.
+        fp8: How FP8 projections run.
+        dtype: By default bfloat16, but float32 for a small model off CUDA.
+        device: By default this rank's.
+        seed: For the draw of positions.
+        positions_per_window: By default 64, or 256 for a small model.
+        dense: Keep every position.
+        embedding_cache: The cache's folder.
     """
     check_quantize(quantize)
-    options, config = CacheOptions(**cache_options), sources.backbone_config(model)
+    options = CacheOptions(
+        positions_per_window=positions_per_window, dense=dense, embedding_cache=embedding_cache
+    )
+    config = StoredModel.describe(model).backbone_config()
     splits = dataset if isinstance(dataset, dict) else {"": dataset}
-    if not all(map(reader_of, splits.values())):
-        raise InputError("embed_dataset takes datasets from load_exon_dataset.")
+    if not all(map(is_as_annotated, splits.values())):
+        raise InputError(
+            "embed_dataset takes datasets from load_exon_dataset, with their bases and labels as "
+            "they were. To change labels, map its result."
+        )
     taps, device = Tap.parse_list(layer, config), torch.device(device or join_ranks(False))
     dtype = dtype or default_dtype(config.hidden_size, device.type)
     with together():
@@ -78,10 +99,11 @@ def embed_dataset(
         if options.dense
         else options.positions_per_window or (256 if config.is_small else 64),
         seed=0 if options.dense else seed,
+        from_demo=config.from_demo,
     )
     root = Path(options.embedding_cache or files.cache_dir("embeddings")).expanduser()
     caches = {name: _SplitCache.of(split, common, taps, root) for name, split in splits.items()}
-    backbone = cache(lambda: load_backbone(common, taps[-1], dtype, device))
+    backbone = cache(lambda: load_backbone(Evo2TwoStrandModel, common, taps[-1], dtype, device))
     _fill(list(caches.values()), root, backbone)
     results = {}
     for tap in taps:
@@ -91,28 +113,18 @@ def embed_dataset(
 
 
 def load_backbone(
-    source: EmbeddingSource, tap: Tap, dtype: torch.dtype, device: torch.device
-) -> Evo2ForExonClassification:
-    options: dict[str, Any] = {
-        "dtype": dtype,
-        "quantize": source.quantize,
-        "fp8": source.fp8,
-        "exon_layer": str(tap),
-    }
-    with expecting_new_head(), _without_zero3():
-        return Evo2ForExonClassification.from_pretrained(
-            source.model, device_map={"": device}, **options
-        )
-
-
-@contextmanager
-def _without_zero3() -> Iterator[None]:
+    model_class: Any, source: EmbeddingSource, tap: Tap, dtype: torch.dtype, device: torch.device
+) -> Any:
     """Ranks embed different shards at their own pace, so each needs the whole backbone."""
-    config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
-    try:
-        yield
-    finally:
-        deepspeed._hf_deepspeed_config_weak_ref = config
+    with expecting_new_head(), patches.without_zero3():
+        return model_class.from_pretrained(
+            pinned(source.model),
+            device_map={"": device},
+            dtype=dtype,
+            quantize=source.quantize,
+            fp8=source.fp8,
+            exon_layer=str(tap),
+        )
 
 
 @dataclass
@@ -138,16 +150,18 @@ class _SplitCache:
         size = self.source.shard_tiles
         return range(shard * size, min((shard + 1) * size, len(self.index.rows)))
 
+    def kept(self, shard: int) -> np.ndarray:
+        return self.source.kept(self.index.known[self.rows(shard)])
+
     def missing(self, shard: int) -> list[Tap]:
         return [
-            tap for tap, folder in self.folders.items() if not shard_path(folder, shard).is_file()
+            tap
+            for tap, folder in self.folders.items()
+            if not is_whole(shard_path(folder, shard), self.kept(shard), self.source)
         ]
 
     def size(self, shard: int) -> int:
-        return (
-            int(self.source.kept(self.index.known[self.rows(shard)]).sum())
-            * self.source.position_bytes
-        )
+        return int(self.kept(shard).sum()) * self.source.position_bytes
 
     @torch.no_grad()
     def write(self, shard: int, backbone: Callable[[], Any]) -> None:
@@ -157,6 +171,9 @@ class _SplitCache:
                 stack.enter_context(FileLock(f"{shard_path(folder, shard)}.lock"))
             if not (taps := self.missing(shard)):
                 return
+            for path in (shard_path(self.folders[tap], shard) for tap in taps):
+                if path.exists():
+                    note(f"The cached {path} is damaged, so it is made again.")
             model = backbone()
             writers = [
                 stack.enter_context(shard_writer(shard_path(self.folders[t], shard))) for t in taps
@@ -195,11 +212,12 @@ class _SplitCache:
             "negatives": index.known - index.exonic,
             "tile": np.arange(len(start)),
         }
-        key = files.digest(self.folders[tap].name, split._fingerprint)
-        reader = EmbeddingReader(
-            reader_of(split).corpus, replace(self.source, layer=str(tap)), self.folders[tap]
-        )
-        return with_reader(Dataset(pa.table(columns), fingerprint=key), reader)
+        key = files.digest(self.folders[tap].name, patches.fingerprint_of(split))
+        source = replace(self.source, layer=str(tap))
+        reader = EmbeddingReader(reader_of(split).corpus, source.window, source, self.folders[tap])
+        embedded = Dataset(pa.table(columns), fingerprint=key)
+        patches.set_transform(embedded, reader, key)
+        return embedded
 
 
 def _fill(caches: list[_SplitCache], root: Path, backbone: Callable[[], Any]) -> None:

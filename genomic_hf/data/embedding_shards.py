@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -12,16 +11,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from datasets import Dataset, Features, Value
 from datasets.arrow_writer import ArrowWriter
 from numpy.typing import NDArray
 
-from genomic_hf import files
-from genomic_hf.data.corpus import Corpus, Regions
+from genomic_hf.common import files, formats
+from genomic_hf.common.errors import InputError
+from genomic_hf.data.corpus import Regions
+from genomic_hf.data.readers import Reader, Rows
 from genomic_hf.data.windows import Tile, prediction_tiles, tile_core
-from genomic_hf.errors import InputError
-from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import N
 
 SHARD_BYTES = 1 << 28
@@ -43,6 +43,7 @@ class EmbeddingSource:
     window: int
     positions: int | None  # None keeps all
     seed: int
+    from_demo: bool
 
     @property
     def position_bytes(self) -> int:
@@ -55,8 +56,8 @@ class EmbeddingSource:
 
     def folder(self, root: Path, regions: Regions) -> Path:
         """Labels are read from the annotation each time, so they are no part of the key."""
-        settings = {name: value for name, value in asdict(self).items() if name != "model"}
-        return root / files.digest(files.FORMAT_VERSION, settings, regions.content())
+        settings = {k: v for k, v in asdict(self).items() if k not in ("model", "from_demo")}
+        return root / files.digest(formats.EMBEDDINGS.version, settings, regions.content())
 
     def kept(self, known: NDArray[np.int64]) -> NDArray[np.int64]:
         """In proportion to a tile's known bases, so that sampling keeps the class balance."""
@@ -78,8 +79,8 @@ class TileIndex:
         self.known, self.exonic = rows[:, 3] - rows[:, 2], np.zeros(len(rows), dtype=np.int64)
         for index, labelled in enumerate(regions.genomes):
             here = rows[:, 0] == index
-            self.known[here] -= iv.covered(labelled.genome.unknown, rows[here, 2:4])
-            self.exonic[here] = iv.covered(labelled.exons, rows[here, 2:4])
+            self.known[here] = labelled.genome.count_known(rows[here, 2:4])
+            self.exonic[here] = labelled.count_exonic(rows[here, 2:4])
         useful = self.known > 0
         self.rows, self.known, self.exonic = rows[useful], self.known[useful], self.exonic[useful]
 
@@ -103,10 +104,22 @@ def shard_path(folder: Path, shard: int) -> Path:
     return folder / f"shard-{shard:06}.arrow"
 
 
+def is_whole(path: Path, kept: NDArray[np.int64], source: EmbeddingSource) -> bool:
+    """`kept` is each row's count of positions. A file cut between two rows still opens."""
+    try:
+        table = pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
+    except (OSError, pa.ArrowException):
+        return False
+    if table.column_names != list(_FEATURES):
+        return False
+    sizes = pc.binary_length(table["embeddings"]).to_numpy()
+    return np.array_equal(sizes, kept * (source.position_bytes - 4))
+
+
 @contextmanager
 def shard_writer(path: Path) -> Iterator[Any]:
     """Yields `write(offsets, embeddings)`. The caller holds the shard's lock."""
-    files.remove_partials(path)
+    files.remove_partials(path.parent, path.name)
     with files.atomic(path) as temporary, ExitStack() as stack:
         stream = stack.enter_context(temporary.open("wb"))
         writer = ArrowWriter(stream=stream, features=_FEATURES, writer_batch_size=1)
@@ -120,14 +133,9 @@ def shard_writer(path: Path) -> Iterator[Any]:
 
 
 @dataclass
-class EmbeddingReader:
-    corpus: Corpus
+class EmbeddingReader(Reader):
     source: EmbeddingSource
     folder: Path
-
-    @property
-    def window(self) -> int:
-        return self.source.window
 
     @cached_property
     def _shards(self) -> dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray]]:
@@ -136,23 +144,18 @@ class EmbeddingReader:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_shards"}
 
-    def __call__(self, rows: dict[str, list]) -> dict[str, list]:
-        if not {"genome", "position", "tile"} <= rows.keys():
-            return rows
-        embeddings, labels = [], []
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given buffer is not writable")
-            for genome, start, tile in zip(
-                rows["genome"], rows["position"], rows["tile"], strict=True
-            ):
-                shard, row = divmod(tile, self.source.shard_tiles)
-                offsets, values = (column[row].as_buffer() for column in self._open(shard))
-                vectors = torch.frombuffer(values, dtype=torch.bfloat16)
-                embeddings.append(vectors.view(-1, 2, self.source.hidden_size).clone())
-                edges = self.corpus.genomes[genome].exons.reshape(-1)
-                places = np.frombuffer(offsets, dtype=np.int32) + np.int64(start)
-                labels.append(torch.from_numpy(edges.searchsorted(places, "right") & 1))
-        return rows | {"embeddings": embeddings, "labels": labels}
+    def read(self, rows: Rows) -> Rows:
+        found: Rows = {"embeddings": [], "labels": []}
+        for genome, start, tile in zip(rows["genome"], rows["position"], rows["tile"], strict=True):
+            shard, row = divmod(tile, self.source.shard_tiles)
+            offsets, values = (column[row].as_buffer() for column in self._open(shard))
+            vectors = torch.from_numpy(np.frombuffer(values, dtype=np.int16).copy())
+            vectors = vectors.view(torch.bfloat16).view(-1, 2, self.source.hidden_size)
+            edges = self.corpus.genomes[genome].exons.reshape(-1)
+            places = np.frombuffer(offsets, dtype=np.int32) + np.int64(start)
+            found["embeddings"].append(vectors)
+            found["labels"].append(torch.from_numpy(edges.searchsorted(places, "right") & 1))
+        return found
 
     def _open(self, shard: int) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
         if shard not in self._shards:
@@ -160,6 +163,6 @@ class EmbeddingReader:
             try:
                 table = Dataset.from_file(str(path)).data
             except (OSError, pa.ArrowException) as error:
-                raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
+                raise InputError(f"{path} is damaged ({error}). Run again to remake it.") from None
             self._shards[shard] = table.column("offsets"), table.column("embeddings")
         return self._shards[shard]

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from genomic_hf.errors import InputError, some
+from genomic_hf.common.errors import InputError, some
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Span
 from genomic_hf.genome.labels import LabelledGenome

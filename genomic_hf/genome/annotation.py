@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from genomic_hf import files
-from genomic_hf.errors import InputError, some
+from genomic_hf.common import files, formats
+from genomic_hf.common.errors import InputError, some
+from genomic_hf.common.text import at_line, decode, quoted, read_lines, require_file
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.bed import add_bed_row, looks_like_bed
 from genomic_hf.genome.gff import add_gff_row, looks_like_gff
 from genomic_hf.genome.rows import CDS, EXON, NO_TRANSCRIPT, Rows
-from genomic_hf.genome.textfile import at_line, decode, quoted, read_lines, require_file
 
 FEATURES = ("exon", "cds")
 _SHORTEST_INTRON = 20  # Shorter gaps in a transcript patch frameshifts; nothing is spliced there.
@@ -63,16 +63,20 @@ def read_annotation(path: str | Path, feature: str = "exon") -> Annotation:
 
 
 def cached_annotation(path: Path, feature: str) -> Annotation:
-    key = files.digest(files.FORMAT_VERSION, files.file_digest(require_file(path)), feature)
-    stored = files.cache_dir("annotations") / f"{key}.npz"
-    if not stored.is_file():
+    key = files.digest(formats.ANNOTATION.version, files.file_digest(require_file(path)), feature)
+
+    def build(stored: Path) -> None:
         fields = vars(read_annotation(path, feature))
         arrays = {name: fields.pop(name) for name in ("intervals", "introns")}
-        with files.atomic(stored) as temporary, temporary.open("wb") as file:
+        with stored.open("wb") as file:
             np.savez(file, rest=np.frombuffer(json.dumps(fields).encode(), np.uint8), **arrays)
-    with np.load(stored) as archive:
-        rest = json.loads(archive["rest"].tobytes())
-        return Annotation(intervals=archive["intervals"], introns=archive["introns"], **rest)
+
+    def read(stored: Path) -> Annotation:
+        with np.load(stored) as archive:
+            rest = json.loads(archive["rest"].tobytes())
+            return Annotation(intervals=archive["intervals"], introns=archive["introns"], **rest)
+
+    return files.cached(files.cache_dir("annotations") / f"{key}.npz", build, read)
 
 
 def read_table(path: Path) -> Iterator[tuple[int, list[bytes]]]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from genomic_hf.common.text import at_line
 from genomic_hf.genome.rows import CDS, EXON, STRANDS, Rows
-from genomic_hf.genome.textfile import at_line
 
 
 def looks_like_bed(fields: list[bytes]) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 from genomic_hf.genome.genome import Genome
 
 _TREE, _NODE = struct.Struct("<4sIIIQ8x"), struct.Struct("<?xH")

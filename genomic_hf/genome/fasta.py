@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from genomic_hf.errors import InputError
-from genomic_hf.genome.textfile import at_line, decode, quoted, read_blocks
+import numpy as np
+from numpy.typing import NDArray
+
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.text import at_line, decode, quoted, read_blocks
 
 LONGEST_HEADER = 1 << 20
 _SPACE = b" \t\n\v\f"
@@ -17,6 +20,16 @@ _TABLE = bytes(ord(_READ_AS.get(chr(b).upper(), "\0")) if b < 128 else 0 for b i
 def clean_bases(text: bytes) -> bytes:
     """Without white space, in upper case, with U as T, IUPAC codes as N and anything else as 0."""
     return text.translate(_TABLE, _SPACE)
+
+
+def as_bases(text: str, what: str) -> NDArray[np.uint8]:
+    """A sequence given as text, read as a FASTA's is."""
+    bases = clean_bases(text.encode())
+    if b"\0" in bases or not bases:
+        wrong = [letter for letter in text if b"\0" in clean_bases(letter.encode())]
+        problem = f"holds {wrong[0]!r}, which is not a base" if wrong else "is empty"
+        raise InputError(f"{what} {problem}.")
+    return np.frombuffer(bases, dtype=np.uint8)
 
 
 def read_fasta(path: Path) -> Iterator[str | bytes]:

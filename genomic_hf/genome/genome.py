@@ -7,23 +7,24 @@ space lets 100,000 contigs be handled as arrays.
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from filelock import FileLock
 from numpy.typing import NDArray
 
-from genomic_hf import files
-from genomic_hf.errors import InputError
+from genomic_hf.common import files, formats
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.text import BLOCK, require_file
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.fasta import read_fasta
-from genomic_hf.genome.textfile import BLOCK, require_file
 
 N = ord("N")
 SHORTEST_GAP = 100  # Runs of N this long are assembly gaps, and no window crosses them.
+_AREA_REACH = 1000
 _HUGE_PAGE = 1 << 21
 _COMPLEMENT = np.frombuffer(bytes.maketrans(b"ACGT", b"TGCA"), dtype=np.uint8)
 
@@ -48,28 +49,30 @@ def reverse_complement(bases: NDArray[np.uint8]) -> NDArray[np.uint8]:
 class Genome:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        index = files.read_json(folder / "index.json")
+        index = files.read_json(folder / "index.json", formats.GENOME)
         self.names: list[str] = index["names"]
         self.digests: list[str] = index["digests"]
         self.offsets = np.cumsum([0, *index["lengths"]])
-        self.unknown: iv.Intervals = np.load(folder / "unknown.npy")
-        self.gaps = self.unknown[self.unknown[:, 1] - self.unknown[:, 0] >= SHORTEST_GAP]
-        if (folder / "bases").stat().st_size != self.offsets[-1]:
-            raise InputError(f"The genome cache {folder} is damaged. Delete it and run again.")
+        with np.load(folder / "unknown.npz") as unknown:
+            self.gaps: iv.Intervals = unknown["gaps"]
+            # Single runs of N can be half as many as the bases, so they are found when needed.
+            self._areas_with_n: iv.Intervals = unknown["areas"]
+        self.checksum: str = index["checksum"]
         with (folder / "bases").open("rb") as file:
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     @classmethod
     def from_fasta(cls, path: str | Path) -> Genome:
         path = require_file(path)
-        folder = files.cache_dir("genomes") / f"v{files.FORMAT_VERSION}-{files.file_digest(path)}"
-        if not folder.is_dir():
-            with FileLock(f"{folder}.lock"):
-                if not folder.is_dir():
-                    files.remove_partials(folder)
-                    with files.atomic(folder) as temporary:
-                        prepare_genome(path, temporary)
-        return cls(folder)
+        folder = files.cache_dir("genomes") / f"v{formats.GENOME.version}-{files.file_digest(path)}"
+
+        def read(folder: Path) -> Genome:
+            genome = cls(folder)
+            if files.file_digest(folder / "bases") != genome.checksum:
+                raise InputError("its bases are cut short or changed")
+            return genome
+
+        return files.cached(folder, lambda temporary: prepare_genome(path, temporary), read)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Genome, (self.folder,)
@@ -95,8 +98,37 @@ class Genome:
         """The stretches of `span` between assembly gaps."""
         return iv.complement(self.gaps, span.start, span.end)
 
+    def unknown_runs(self, start: int, end: int) -> Iterator[iv.Intervals]:
+        """The runs of N in [start, end), a block of the genome at a time."""
+        areas = iv.clip(self._areas_with_n, start, end)
+        while len(areas):
+            first = int(areas[0, 0])
+            last = min(first + BLOCK, int(areas[-1, 1]))
+            if len(runs := iv.from_mask(self.fetch(first, last) == N, first)):
+                yield runs
+            areas = iv.clip(areas, last, end) if last < end else areas[:0]
+
+    def known_parts(self, merged: iv.Intervals, start: int, end: int) -> Iterator[iv.Intervals]:
+        """`merged` within [start, end) and less its N, in pieces that part only at an N."""
+        for runs in self.unknown_runs(start, end):
+            yield iv.subtract(iv.clip(merged, start, runs[-1, 1]), runs)
+            start = int(runs[-1, 1])
+        if start < end:
+            yield iv.clip(merged, start, end)
+
+    def count_known(self, ranges: iv.Intervals, inside: iv.Intervals | None = None) -> NDArray:
+        """How many bases of each range are not N; with `inside`, only of those that it covers."""
+        counts = ranges[:, 1] - ranges[:, 0] if inside is None else iv.covered(inside, ranges)
+        for runs in self.unknown_runs(ranges.min(), ranges.max()) if len(ranges) else ():
+            first, last = runs[0, 0], runs[-1, 1]
+            if inside is not None:
+                runs = iv.subtract(runs, iv.complement(inside, first, last))
+            near = (ranges[:, 0] < last) & (ranges[:, 1] > first)
+            counts[near] -= iv.covered(runs, ranges[near])
+        return counts
+
     def known_bases(self, span: Span) -> int:
-        return span.length - iv.total(iv.clip(self.unknown, span.start, span.end))
+        return span.length - sum(map(iv.total, self.unknown_runs(span.start, span.end)))
 
     def bases_outside_gaps(self, span: Span) -> int:
         return iv.total(self.segments(span))
@@ -131,16 +163,25 @@ def prepare_genome(path: Path, folder: Path) -> None:
                 hasher.update(item)
                 lengths[-1] += len(item)
     digests = [*digests[1:], hasher.hexdigest()]  # Each was taken when the next record began.
-    runs = [iv.as_intervals([])]
+    gaps, areas, known = [iv.as_intervals([])], [iv.as_intervals([])], 0
     with (folder / "bases").open("rb") as bases:
         while block := bases.read(BLOCK):
-            runs.append(
-                iv.from_mask(np.frombuffer(block, np.uint8) == N, bases.tell() - len(block))
-            )
-    unknown = iv.merge(np.concatenate(runs))
-    if iv.total(unknown) == sum(lengths):
+            end = bases.tell()
+            runs = iv.from_mask(np.frombuffer(block, np.uint8) == N, end - len(block))
+            at_an_edge = (runs[:, 0] == end - len(block)) | (runs[:, 1] == end)
+            gaps.append(runs[_is_gap(runs) | at_an_edge])
+            areas.append(iv.bridge(runs, _AREA_REACH))
+            known += len(block) - iv.total(runs)
+    if not known:
         raise InputError(f"{path} holds no A, C, G or T.")
-    np.save(folder / "unknown.npy", unknown)
-    files.write_json(
-        folder / "index.json", {"names": names, "lengths": lengths, "digests": digests}
+    joined = iv.merge(np.concatenate(gaps))
+    np.savez(
+        folder / "unknown.npz", gaps=joined[_is_gap(joined)], areas=iv.merge(np.concatenate(areas))
     )
+    index = {"names": names, "lengths": lengths, "digests": digests}
+    checksum = files.file_digest(folder / "bases")
+    files.write_json(folder / "index.json", index | {"checksum": checksum}, formats.GENOME)
+
+
+def _is_gap(runs: iv.Intervals) -> NDArray[np.bool_]:
+    return runs[:, 1] - runs[:, 0] >= SHORTEST_GAP

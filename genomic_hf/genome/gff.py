@@ -6,8 +6,8 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
+from genomic_hf.common.text import at_line
 from genomic_hf.genome.rows import CDS, EXON, STRANDS, UTR, Rows
-from genomic_hf.genome.textfile import at_line
 
 _EXON_TYPES = {b"exon", b"pseudogenic_exon", b"noncoding_exon", b"so:0000147"}
 # A GTF leaves the stop codon out of its CDS rows and a GFF3 does not; the union is the same.

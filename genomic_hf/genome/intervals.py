@@ -25,6 +25,11 @@ def merge(intervals: Intervals) -> Intervals:
     return np.stack([intervals[first, 0], reach[np.append(first[1:] - 1, -1)]], axis=1)
 
 
+def bridge(merged: Intervals, distance: int) -> Intervals:
+    """Join those that lie within `distance` of each other."""
+    return merge(merged + np.array([0, distance])) - np.array([0, distance])
+
+
 def clip(merged: Intervals, start: int, end: int) -> Intervals:
     """The parts that lie in [start, end)."""
     edges = merged.reshape(-1)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from genomic_hf.errors import InputError, some
-from genomic_hf.files import ASSETS
+from genomic_hf.common.errors import InputError, some
+from genomic_hf.common.files import ASSETS
+from genomic_hf.common.text import at_line, require_file
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.annotation import Annotation, cached_annotation
 from genomic_hf.genome.genome import Genome, N, Span
 from genomic_hf.genome.names import NameMatcher
-from genomic_hf.genome.textfile import at_line, require_file
 
 EXAMPLE_FASTA = ASSETS / "example" / "genome.fa.gz"
 EXAMPLE_ANNOTATION = ASSETS / "example" / "annotation.gff3.gz"
@@ -28,7 +29,7 @@ _CANONICAL = {1: (b"GTAG",), -1: (b"CTAC",), 0: (b"GTAG", b"CTAC")}
 class LabelledGenome:
     name: str
     genome: Genome
-    exons: iv.Intervals  # positions, without N
+    exons: iv.Intervals  # positions; they may cover N
     usable: list[int]  # the sequences that may be trained on or scored
     notes: list[str]
     aliases: str | Path | None = None
@@ -37,8 +38,14 @@ class LabelledGenome:
 
     def labels(self, start: int, end: int) -> NDArray[np.int8]:
         labels = iv.to_mask(self.exons, start, end).astype(np.int8)
-        labels[iv.to_mask(self.genome.unknown, start, end)] = UNLABELLED
+        labels[self.genome.fetch(start, end) == N] = UNLABELLED
         return labels
+
+    def count_exonic(self, ranges: iv.Intervals) -> NDArray[np.int64]:
+        return self.genome.count_known(ranges, self.exons)
+
+    def known_exons(self, span: Span) -> Iterator[iv.Intervals]:
+        return self.genome.known_parts(self.exons, span.start, span.end)
 
     def spans(self, index: int) -> list[Span]:
         return [self.genome.whole(sequence, index) for sequence in self.usable]
@@ -80,7 +87,7 @@ def label_genome(
             f"Left out {len(bare):,} sequences ({bases:,} bases) with no annotation: {names}."
         )
     notes.append(_check_assembly(_placed(parsed.introns, found), genome, skip_assembly_check))
-    exons = iv.subtract(_positions(_placed(parsed.intervals, found), genome), genome.unknown)
+    exons = _positions(_placed(parsed.intervals, found), genome)
     return LabelledGenome(
         name or fasta.name, genome, exons, usable, notes, aliases, (fasta.name, path.name), feature
     )

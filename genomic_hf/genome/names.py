@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from genomic_hf.errors import InputError, some
+from genomic_hf.common.errors import InputError, some
+from genomic_hf.common.text import decode, read_lines
 from genomic_hf.genome.genome import Genome, Span
-from genomic_hf.genome.textfile import decode, read_lines
 
 _NCBI_NAME_COLUMNS = (0, 4, 6, 9)  # the submitter's, GenBank's, RefSeq's and UCSC's
 

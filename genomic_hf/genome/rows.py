@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from pathlib import Path
 
-from genomic_hf.genome.textfile import at_line, quoted
+from genomic_hf.common.text import at_line, quoted
 
 EXON, CDS, UTR = range(3)
 NO_TRANSCRIPT = -1

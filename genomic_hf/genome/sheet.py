@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from genomic_hf.errors import InputError
-from genomic_hf.genome.textfile import at_line, read_text
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.text import at_line, read_text
 
 _REQUIRED = ("name", "fasta", "annotation")
 _OPTIONAL = ("split", "aliases")

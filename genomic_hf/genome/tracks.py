@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.text import at_line, decode
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.annotation import read_table
 from genomic_hf.genome.genome import Span
 from genomic_hf.genome.names import NameMatcher, merge_spans
 from genomic_hf.genome.rows import Rows
-from genomic_hf.genome.textfile import at_line, decode
 
 
 def read_regions(regions: str, matcher: NameMatcher) -> list[Span]:

@@ -1,1 +1,1 @@
-"""Prediction, scoring and reports."""
+"""Running a model: loading, tiling, resuming and the report. Nothing here knows a task."""

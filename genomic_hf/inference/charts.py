@@ -1,70 +1,96 @@
-"""The report's pictures, as inline SVG."""
+"""The geometry of the report's pictures. charts.html.jinja draws them as inline SVG."""
 
 from __future__ import annotations
 
-from html import escape
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from genomic_hf.inference.gene_views import GeneView
+from genomic_hf.inference.histogram import Histogram
 
+SIDE, TRACK_WIDTH = 176, 900
+DIAGONAL = {"guide": ([0, 1], [0, 1])}
 _MOST_POINTS = 300
-_LEFT, _TOP, _SIDE = 44, 26, 176
-_LABELS, _TRACK_WIDTH = 84, 900
+Points = list[tuple[float, float]]
+
+
+@dataclass
+class LineChart:
+    """`lines` maps a CSS class to points in a square of `SIDE`, measured from its top left."""
+
+    title: str
+    axes: tuple[str, str]
+    x_ticks: list[str]
+    y_ticks: list[str]
+    lines: dict[str, Points]
 
 
 def line_chart(
     title: str,
     axes: tuple[str, str],
     lines: dict[str, tuple[Any, Any]],
-    limits: tuple[float, float, float] = (1, 0, 1),
-) -> str:
-    """`lines` maps a CSS class to x and y; `limits` are the right, bottom and top values."""
-    right, bottom, top = limits
-    parts = [
-        _text(_LEFT, 16, title, "title"),
-        _text(_LEFT + _SIDE / 2, _TOP + _SIDE + 32, axes[0], "middle"),
-    ]
-    parts.append(
-        f'<g transform="rotate(-90)">{_text(-_TOP - _SIDE / 2, 10, axes[1], "middle")}</g>'
-    )
-    for share in (0, 0.5, 1):
-        x, y = _LEFT + share * _SIDE, _TOP + (1 - share) * _SIDE
-        parts.append(f'<path class="grid" d="M{_LEFT} {y}h{_SIDE}M{x} {_TOP}v{_SIDE}"/>')
-        parts.append(_text(x, _TOP + _SIDE + 15, f"{share * right:g}", "middle"))
-        parts.append(_text(_LEFT - 4, y + 4, f"{bottom + share * (top - bottom):.3g}", "end"))
+    x_range: tuple[float, float] = (0, 1),
+    y_range: tuple[float, float] = (0, 1),
+) -> LineChart:
+    placed = {}
     for style, (xs, ys) in lines.items():
-        xs, ys = _thinned(np.asarray(xs) / right, (np.asarray(ys) - bottom) / (top - bottom))
-        xs, ys = _LEFT + xs * _SIDE, _TOP + (1 - ys) * _SIDE
-        parts.append(f'<polyline class="{style}" points="{_points(xs, ys)}"/>')
-        if "dots" in style:
-            parts += [
-                f'<circle class="{style}" cx="{x:.1f}" cy="{y:.1f}" r="2.5"/>'
-                for x, y in zip(xs, ys, strict=True)
-            ]
-    return _svg(title, "chart", _LEFT + _SIDE + 16, _TOP + _SIDE + 40, parts)
+        xs, ys = _thinned(_shares(xs, x_range), _shares(ys, y_range))
+        placed[style] = points(xs * SIDE, (1 - ys) * SIDE)
+    x_ticks, y_ticks = ([f"{x:.4g}" for x in np.linspace(*ends, 3)] for ends in (x_range, y_range))
+    return LineChart(title, axes, x_ticks, y_ticks, placed)
 
 
-def gene_picture(view: GeneView, threshold: float) -> str:
-    scale = _TRACK_WIDTH / view.span.length
-    parts = [_text(_LABELS, 14, f"{view.title} ({view.span.length:,} bases)", "title")]
-    for y, label, exons in ((24, "annotation", view.truth), (98, "predicted", view.called)):
-        parts.append(_text(_LABELS - 8, y + 10, label, "end"))
-        parts.append(f'<path class="grid" d="M{_LABELS} {y + 6}h{_TRACK_WIDTH}"/>')
-        for start, end in (exons - view.span.start) * scale:
-            box = (
-                f'x="{_LABELS + start:.1f}" y="{y}" width="{max(end - start, 0.7):.1f}" height="12"'
-            )
-            parts.append(f'<rect class="{label}" {box}/>')
-    columns = np.array_split(np.nan_to_num(view.track), min(_TRACK_WIDTH, len(view.track)))
-    middles = np.cumsum([len(column) for column in columns]) - [len(c) / 2 for c in columns]
-    heights = [0, *(column.mean() for column in columns), 0]
-    xs = _LABELS + np.concatenate([[0], middles * scale, [_TRACK_WIDTH]])
-    parts.append(f'<polygon class="area" points="{_points(xs, 92 - 50 * np.array(heights))}"/>')
-    parts.append(f'<path class="guide" d="M{_LABELS} {92 - 50 * threshold:.1f}h{_TRACK_WIDTH}"/>')
-    parts.append(_text(_LABELS - 8, 71, "P(exon)", "end"))
-    return _svg(view.title, "gene", _LABELS + _TRACK_WIDTH + 4, 122, parts)
+def probability_charts(histogram: Histogram, positive: str) -> list[LineChart]:
+    """ROC, precision-recall and calibration; none if the labels are all of one class."""
+    _, false, true = histogram.sweep()
+    if not (false[-1] and true[-1]):
+        return []
+    roc = np.append(0, false / false[-1]), np.append(0, true / true[-1])
+    chance = {"guide": ([0, 1], [true[-1] / (true + false)[-1]] * 2)}
+    precision = {"main": (true / true[-1], true / (true + false))}
+    reliability = {"main dots": histogram.calibration()[:2]}
+    return [
+        line_chart("ROC", ("false positive rate", "recall"), DIAGONAL | {"main": roc}),
+        line_chart("Precision-recall", ("recall", "precision"), chance | precision),
+        line_chart("Calibration", ("predicted", f"share {positive}"), DIAGONAL | reliability),
+    ]
+
+
+def training_chart(history: list[dict[str, Any]]) -> LineChart | None:
+    lines = {}
+    for style, key in (("main", "loss"), ("second dots", "eval_loss")):
+        if entries := [entry for entry in history if key in entry]:
+            lines[style] = [entry["step"] for entry in entries], [entry[key] for entry in entries]
+    if not lines:
+        return None
+    steps, losses = (max(max(line[axis]) for line in lines.values()) for axis in (0, 1))
+    x_range, y_range = (0, math.ceil(max(steps, 1) / 10) * 10), (0, math.floor(losses * 5 + 1) / 5)
+    return line_chart("Training (dots: validation)", ("step", "loss"), lines, x_range, y_range)
+
+
+def track_outline(track: np.ndarray, height: float) -> Points:
+    """Values from 0 to 1, averaged into `TRACK_WIDTH` columns, as a closed shape."""
+    columns = np.array_split(np.nan_to_num(track), min(TRACK_WIDTH, len(track)))
+    sizes = np.array([len(column) for column in columns])
+    middles = (sizes.cumsum() - sizes / 2) * TRACK_WIDTH / len(track)
+    values = np.array([0, *(column.mean() for column in columns), 0])
+    return points([0, *middles, TRACK_WIDTH], height * (1 - values))
+
+
+def boxes(intervals: np.ndarray, start: int, end: int) -> Points:
+    """Left edge and width of each interval, where [start, end) fills `TRACK_WIDTH`."""
+    left, right = ((intervals.clip(start, end) - start) * TRACK_WIDTH / (end - start)).T
+    return points(left[right > left], np.maximum(right - left, 0.7)[right > left])
+
+
+def points(xs: Any, ys: Any) -> Points:
+    return [(round(float(x), 1), round(float(y), 1)) for x, y in zip(xs, ys, strict=True)]
+
+
+def _shares(values: Any, ends: tuple[float, float]) -> np.ndarray:
+    return (np.asarray(values) - ends[0]) / (ends[1] - ends[0])
 
 
 def _thinned(xs: Any, ys: Any) -> tuple[Any, Any]:
@@ -74,17 +100,3 @@ def _thinned(xs: Any, ys: Any) -> tuple[Any, Any]:
     travelled = np.append(0, np.hypot(np.diff(xs), np.diff(ys)).cumsum())
     kept = np.unique(travelled.searchsorted(np.linspace(0, travelled[-1], _MOST_POINTS)))
     return xs[kept], ys[kept]
-
-
-def _points(xs: Any, ys: Any) -> str:
-    return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-
-
-def _text(x: float, y: float, text: str, style: str) -> str:
-    return f'<text class="{style}" x="{x}" y="{y}">{escape(text)}</text>'
-
-
-def _svg(title: str, style: str, width: int, height: int, parts: list[str]) -> str:
-    label = f'role="img" aria-label="{escape(title)}"'
-    opening = f'<svg class="{style}" viewBox="0 0 {width} {height}" {label}>'
-    return "".join([opening, *parts, "</svg>"])

@@ -2,60 +2,81 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from genomic_hf.errors import InputError
-from genomic_hf.inference.predictor import Predictor
+from genomic_hf import __version__
+from genomic_hf.architecture.releases import DEMO_NOTICE
+from genomic_hf.common.files import read_json
+from genomic_hf.common.options import DeviceOptions
+from genomic_hf.common.ranks import note_once, together
+from genomic_hf.hub.stored import StoredModel
+from genomic_hf.inference.journal import Journal
 from genomic_hf.launch.devices import default_dtype, join_ranks
-from genomic_hf.models import sources
-from genomic_hf.models.configuration import Evo2Config
-from genomic_hf.models.exon import Evo2ForExonClassification
-from genomic_hf.models.modeling import Evo2ForCausalLM
+from genomic_hf.models.pretrained import class_of, expecting_new_head
 from genomic_hf.models.quantization import check_quantize
-from genomic_hf.options import DeviceOptions
-from genomic_hf.ranks import note_once, together
+from genomic_hf.models.two_strand import Evo2TwoStrandModel
 
 
-def load_language_model(name: str, options: DeviceOptions) -> Evo2ForCausalLM:
-    return _load(Evo2ForCausalLM, name, sources.described(name), options, None)
+class ModelRequest:
+    """A model by name, with how to run it. Nothing large is fetched until `load`."""
 
+    def __init__(self, name: str, options: DeviceOptions) -> None:
+        self.name, self.options = name, options
+        self.stored = StoredModel.describe(name)
+        self.config = self.stored.config(options.base_model)
+        self.device = join_ranks(options.use_cpu)
+        self.dtype = default_dtype(self.config.hidden_size, self.device.type)
+        if options.dtype:
+            self.dtype = getattr(torch, options.dtype)
+        # A head is calibrated on the backbone as it was quantised in training.
+        has_head = issubclass(class_of(self.stored.task or "next_base"), Evo2TwoStrandModel)
+        as_trained = self.stored.training.get("quantize") if has_head else None
+        self.quantize = options.quantize or as_trained
+        if self.quantize == "none":
+            self.quantize = None
+        check_quantize(self.quantize)
 
-def load_predictor(name: str, options: DeviceOptions) -> tuple[Predictor, Evo2Config]:
-    """From an adapter, a head or a merged model. It is quantised as in training unless told."""
-    stored = sources.described(name)
-    if not stored.get("exon_calibration"):
-        raise InputError(f"{name} has no trained exon head. Make one with `genomic-hf train`.")
-    quantized = (stored.get("exon_training") or {}).get("quantize")
-    model = _load(Evo2ForExonClassification, name, stored, options, quantized)
-    window = model.config.exon_calibration["window"]
-    predictor = Predictor(model, model.device, window, model.config.pos_weight, options.batch_size)
-    return predictor, model.config
+    def load(self, model_class: Any, **settings: Any) -> Any:
+        with together(), expecting_new_head():
+            # Quantised weights cannot be moved afterwards, and others would pass through the host.
+            model = model_class.from_pretrained(
+                self.name,
+                device_map={"": self.device},
+                dtype=self.dtype,
+                quantize=self.quantize,
+                fp8=self.options.fp8,
+                base_model=self.options.base_model,
+                **settings,
+            ).eval()
+        precision = str(self.dtype).removeprefix("torch.")
+        if self.quantize:
+            precision += f" with {self.quantize} weights"
+        note_once(f"Running {self.name} on {self.device.type} in {precision}.", *self.notes(model))
+        return model
 
+    def notes(self, model: Any) -> list[str]:
+        """What a reader of the results must know about the model."""
+        notes = [DEMO_NOTICE] if model.config.from_demo else []
+        if self._run_file("run.json").get("status") == "running":
+            notes.append(
+                f"Warning: the run in {self.name} is not finished. Complete it with "
+                "--resume_from_checkpoint."
+            )
+        return notes
 
-def _load(
-    model_class: Any,
-    name: str,
-    stored: dict[str, Any],
-    options: DeviceOptions,
-    quantized: str | None,
-) -> Any:
-    device, quantize = join_ranks(options.use_cpu), options.quantize or quantized
-    quantize = None if quantize == "none" else quantize
-    width = stored.get("hidden_size", 0)
-    dtype = getattr(torch, options.dtype) if options.dtype else default_dtype(width, device.type)
-    given = {"base_model": options.base_model} if options.base_model else {}
-    with together():
-        check_quantize(quantize)
-        # Quantised weights cannot be moved afterwards, and others would pass through the host.
-        model = model_class.from_pretrained(
-            name, device_map={"": device}, dtype=dtype, quantize=quantize, fp8=options.fp8, **given
-        ).eval()
-    precision = str(dtype).removeprefix("torch.") + (
-        f" with {quantize} weights" if quantize else ""
-    )
-    note_once(f"Running {name} on {device.type} in {precision}.")
-    if model.name_or_path == sources.DEMO:
-        note_once(sources.DEMO_NOTICE)
-    return model
+    def history(self) -> list[dict[str, Any]]:
+        """The Trainer's log, if it lies beside the model."""
+        return self._run_file("trainer_state.json").get("log_history", [])
+
+    def journal(self, path: Path, model: Any, *work: Any) -> Journal:
+        """`work` is whatever else the saved results depend on."""
+        weights = StoredModel.open(self.name).content_digest(), model.config.base_fingerprint
+        arithmetic = str(self.dtype), self.quantize, model.config.fp8, self.device.type
+        return Journal(path, (__version__, weights, arithmetic, work))
+
+    def _run_file(self, name: str) -> dict[str, Any]:
+        folder = self.stored.folder
+        return read_json(folder / name) if folder and (folder / name).is_file() else {}

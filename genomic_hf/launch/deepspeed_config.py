@@ -9,9 +9,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.settings import parse_settings
 from genomic_hf.launch.shipped import find_config
-from genomic_hf.settings_files import parse_settings
 
 AUTO = "auto"
 GATHER_FLAG = "zero_optimization.stage3_gather_16bit_weights_on_model_save"
@@ -32,7 +32,6 @@ _RENAMED = {
     "zero_optimization.cpu_offload_params": "zero_optimization.offload_param",
     "zero_optimization.cpu_offload_use_pin_memory": "pin_memory, in an offload section",
     "zero_optimization.stage3_gather_fp16_weights_on_model_save": GATHER_FLAG,
-    "zero_optimization.gather_16bit_weights_on_model_save": GATHER_FLAG,
 }
 _SECTIONS = (
     "zero_optimization",
@@ -79,6 +78,17 @@ class DeepSpeedSource:
                 node[key] = {}
             node = node[key]
         node[last] = value
+
+    def use_aliases(self) -> None:
+        """DeepSpeed takes a ZeRO key by its field's name or its alias; Accelerate, by the alias."""
+        from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
+
+        section = self.get("zero_optimization")
+        for name, described in DeepSpeedZeroConfig.model_fields.items():
+            if isinstance(section, dict) and name in section and described.alias:
+                value = section.pop(name)
+                if section.setdefault(described.alias, value) != value:
+                    self.problems.append(f"{name} and {described.alias} are one key, and disagree")
 
     @property
     def stage(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 from genomic_hf.launch.deepspeed_config import (
     AUTO,
     GATHER_FLAG,
@@ -32,6 +32,7 @@ def reconcile(
     micro_batch: int,
 ) -> dict[str, Any]:
     """`given` maps each explicit flag to its value and who set it. Returns the flags to adopt."""
+    source.use_aliases()
     merger = _Merger(source, given)
     merger.problems += own_problems(source)
     merger.batch_sizes(world_size, micro_batch)

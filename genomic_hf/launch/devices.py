@@ -10,7 +10,7 @@ import psutil
 import torch
 from accelerate import PartialState
 
-from genomic_hf.models.configuration import SMALL_BELOW
+from genomic_hf.architecture.configuration import SMALL_BELOW
 
 _WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

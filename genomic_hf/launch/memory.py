@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from genomic_hf.architecture.configuration import Evo2Config
 from genomic_hf.launch.devices import Devices
-from genomic_hf.models.configuration import Evo2Config
-from genomic_hf.models.head import head_hidden_size
-from genomic_hf.models.releases import needs_fp8
+from genomic_hf.models.heads import head_hidden_size
 from genomic_hf.ops.hyena import CPU_TILE, DEVICE_TILE
 
 STRATEGIES = ("ddp", "zero2", "zero3", "zero3_offload")  # by rising cost in time
@@ -100,7 +99,7 @@ def _projections(work: Workload) -> list[tuple[int, int, bool]]:
     """Inputs and outputs of each linear layer, and whether it stays in FP8's own path."""
     width, inner = work.config.hidden_size, work.config.intermediate_size
     mlp = [(width, inner, False), (width, inner, False), (inner, width, False)]
-    hyena = [(width, 3 * width, needs_fp8(work.config)), (width, width, False), *mlp]
+    hyena = [(width, 3 * width, work.config.needs_fp8), (width, width, False), *mlp]
     attention = [(width, width, False)] * 4 + mlp
     kinds = work.config.blocks[: work.blocks]
     return [shape for kind in kinds for shape in (attention if kind == "attention" else hyena)]

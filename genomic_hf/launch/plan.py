@@ -5,8 +5,10 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from genomic_hf.errors import InputError
-from genomic_hf.files import format_bytes
+from genomic_hf.architecture.configuration import Evo2Config
+from genomic_hf.architecture.releases import BY_SIZE, RELEASES
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.files import format_bytes
 from genomic_hf.launch.devices import Devices, launched_world_size
 from genomic_hf.launch.memory import (
     Workload,
@@ -15,7 +17,6 @@ from genomic_hf.launch.memory import (
     forward_estimate,
     usable_strategies,
 )
-from genomic_hf.models.releases import BY_SIZE, RELEASES
 
 _GB = 1e9
 _HARDWARE = {
@@ -110,7 +111,7 @@ def hardware_table() -> list[str]:
     lines = ["| Hardware | Model | Memory a device | Command |", "| --- | --- | --- | --- |"]
     for hardware, devices in _HARDWARE.items():
         for size, name in BY_SIZE.items():
-            config = RELEASES[name].config()
+            config = Evo2Config(**RELEASES[name].settings())
             work = Workload(config, config.tap.block + 1, config.default_window, 1, 16)
             if found := best_effort(work, devices):
                 needs = format_bytes(estimate(*found, devices.count, devices.count).device)

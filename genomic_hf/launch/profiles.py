@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.settings import read_settings
 from genomic_hf.launch.deepspeed_config import DeepSpeedSource, inline_source, read_source
 from genomic_hf.launch.shipped import find_config
-from genomic_hf.settings_files import read_settings
 
 _SUPPORTED_TYPES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED")
 _DEEPSPEED_VARIABLES = {

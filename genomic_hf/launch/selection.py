@@ -13,7 +13,8 @@ import psutil
 import torch
 from accelerate.utils.other import get_free_port
 
-from genomic_hf.errors import InputError
+from genomic_hf.common import patches
+from genomic_hf.common.errors import InputError
 from genomic_hf.launch.deepspeed_config import DeepSpeedSource, read_source
 from genomic_hf.launch.deepspeed_flags import reconcile
 from genomic_hf.launch.devices import device_kind, launched_world_size
@@ -84,8 +85,7 @@ def start_deepspeed(device: str) -> None:
         os.environ["MASTER_PORT"] = str(get_free_port())
     if device == "cpu":
         deepspeed = import_deepspeed(device)
-        # Building this takes a minute, and a killed build leaves a lock that hangs the next run.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        patches.skip_shared_memory_build(deepspeed)
         deepspeed.init_distributed("gloo")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 

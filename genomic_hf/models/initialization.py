@@ -8,12 +8,13 @@ import torch
 from torch import nn
 from transformers import initialization as init
 
-from genomic_hf.models.configuration import Evo2Config
+from genomic_hf.architecture.configuration import Evo2Config
+from genomic_hf.models.heads import Dense, Head
 from genomic_hf.models.layers import Evo2Attention, Evo2Hyena, Evo2RMSNorm
 
 
 def initialize(module: nn.Module, config: Evo2Config) -> None:
-    if isinstance(module, nn.Linear):
+    if isinstance(module, nn.Linear | Dense):
         if module.weight.is_floating_point():
             init.normal_(module.weight, std=0.5 * module.in_features**-0.5)
         if module.bias is not None:
@@ -23,10 +24,23 @@ def initialize(module: nn.Module, config: Evo2Config) -> None:
     elif isinstance(module, Evo2RMSNorm):
         init.ones_(module.weight)
     elif isinstance(module, Evo2Attention):
-        exponents = torch.arange(0, module.head_dim, 2, dtype=torch.float32) / module.head_dim
-        init.copy_(module.inv_freq, config.rotary_base**-exponents)
+        init.copy_(module.inv_freq, _frequencies(module))
+    elif isinstance(module, Head):
+        init.copy_(module.origin, module.current_origin())
     elif isinstance(module, Evo2Hyena):
         _initialize_filters(module, config)
+
+
+def set_rotary_frequencies(model: nn.Module) -> None:
+    """From `rotary_base`, in place of those that the checkpoint stores."""
+    for module in model.modules():
+        if isinstance(module, Evo2Attention):
+            module.inv_freq.copy_(_frequencies(module))
+
+
+def _frequencies(attention: Evo2Attention) -> torch.Tensor:
+    exponents = torch.arange(0, attention.head_dim, 2, dtype=torch.float32) / attention.head_dim
+    return attention.config.rotary_base**-exponents
 
 
 def _initialize_filters(hyena: Evo2Hyena, config: Evo2Config) -> None:

@@ -12,7 +12,7 @@ from transformers import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from genomic_hf.models.configuration import Evo2Config
+from genomic_hf.architecture.configuration import Evo2Config
 from genomic_hf.ops.fir import fir
 from genomic_hf.ops.fp8 import choose_fp8_backend, fp8_linear
 from genomic_hf.ops.hyena import Filters, hyena

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import MethodType
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from genomic_hf.errors import InputError
+from genomic_hf.common import patches
+from genomic_hf.common.errors import InputError
+from genomic_hf.models.heads import HEAD
 from genomic_hf.ops.dropout import dropout_linear
 
+DEFAULT_LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.1}
 _MLP = ("gate_proj", "up_proj", "down_proj")
 _ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj", *_MLP)
 _HYENA = ("in_proj", "out_proj", *_MLP)
+PROJECTIONS = sorted({*_ATTENTION, *_HYENA})
+
+
+def matching_targets(blocks: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Those of `names` that PEFT would find in these blocks."""
+    paths = [
+        f".model.layers.{index}.{'mlp' if name in _MLP else 'mixer'}.{name}"
+        for index, kind in enumerate(blocks)
+        for name in (_ATTENTION if kind == "attention" else _HYENA)
+    ]
+    return [name for name in names if any(path.endswith(f".{name}") for path in paths)]
 
 
 def lora_targets(blocks: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
     """The projections to adapt in these blocks. PEFT would ignore a name that matches nothing."""
-    paths = [
-        f"model.layers.{index}.{'mlp' if name in _MLP else 'mixer'}.{name}"
-        for index, kind in enumerate(blocks)
-        for name in (_ATTENTION if kind == "attention" else _HYENA)
-    ]
-    present = sorted({path.rpartition(".")[2] for path in paths})
+    present = matching_targets(blocks, PROJECTIONS)
     if wanted is None or list(wanted) == ["all-linear"]:
         return present
-    unmatched = [n for n in wanted if not any(f".{path}".endswith(f".{n}") for path in paths)]
+    unmatched = sorted(set(wanted) - set(matching_targets(blocks, wanted)))
     if unmatched or not wanted:
         raise InputError(
             f"The LoRA target {', '.join(unmatched)} matches nothing in the blocks that run. "
@@ -38,13 +45,22 @@ def lora_targets(blocks: Sequence[str], wanted: Sequence[str] | None) -> list[st
     return list(wanted)
 
 
+def train_new_head(model: Any, config: Any) -> None:
+    """PEFT trains and saves a head only for some task types, and would leave a new one random."""
+    is_new = getattr(getattr(model, HEAD, None), "is_new", False)
+    if is_new and hasattr(config, "modules_to_save") and not config.inference_mode:
+        config.modules_to_save = list(dict.fromkeys([*(config.modules_to_save or ()), HEAD]))
+
+
 def speed_up_adapters(model: nn.Module) -> None:
     """PEFT saves a float32 copy and a mask of the input for each projection; here they share it."""
+    from peft.tuners.lora import LoraLayer
+
     for layer in model.modules():
         if isinstance(layer, LoraLayer) and len(layer.lora_A) == 1 and not layer.lora_variant:
-            layer.forward = MethodType(_adapted, layer)
+            patches.replace_forward(layer, _adapted)
             for factor in (*layer.lora_A.values(), *layer.lora_B.values()):
-                factor.forward = MethodType(_factor, factor)
+                patches.replace_forward(factor, _factor)
 
 
 def _adapted(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -74,6 +90,7 @@ def _folds_cheaply(layer: Any, name: str, x: Tensor) -> bool:
     """
     base, factor = layer.base_layer, layer.lora_B[name]
     whole = type(base) is nn.Linear and factor.bias is None and not hasattr(factor.weight, "ds_id")
+    whole = whole and not patches.has_device_hook(base)
     exact = x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type)
     return whole and exact and x.numel() > base.in_features**2
 

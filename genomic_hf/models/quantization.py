@@ -2,39 +2,20 @@
 
 from __future__ import annotations
 
-import logging
-import sys
-from importlib import import_module
+import copy
 from importlib.util import find_spec
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import BitsAndBytesConfig
 
-from genomic_hf.errors import InputError, note
-from genomic_hf.models.configuration import Evo2Config
+from genomic_hf.architecture.configuration import Evo2Config
+from genomic_hf.common import patches
+from genomic_hf.common.errors import InputError, note
 
 _NF4_BLOCK = 64
 _WIDTH_READERS = ("in_proj", "q_proj", "k_proj", "v_proj", "out_proj", "gate_proj", "up_proj")
-
-
-def import_bitsandbytes() -> None:
-    """PEFT imports it if present, and on some CPUs it then asks the Hub for a kernel.
-
-    That kernel has no gradient and is never used here, so this import goes first, without it.
-    """
-    if "bitsandbytes" in sys.modules or find_spec("bitsandbytes") is None:
-        return
-    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    modules: dict[str, Any] = sys.modules
-    kernels, modules["kernels"] = modules.get("kernels"), None
-    try:
-        import_module("bitsandbytes")
-    finally:
-        del modules["kernels"]
-        modules.update({"kernels": kernels} if kernels else {})
 
 
 def check_quantize(quantize: str | None) -> None:
@@ -44,9 +25,29 @@ def check_quantize(quantize: str | None) -> None:
         raise InputError("--quantize needs bitsandbytes: install the `quantize` extra.")
 
 
-def quantization_config(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig:
+def add_settings(options: dict[str, Any], quantize: str | None, config: Evo2Config) -> None:
+    """Put `quantize`, or the caller's own config, into the options of `from_pretrained`."""
+    if quantize and options.get("quantization_config") is not None:
+        raise InputError("Give either quantize or quantization_config.")
+    if quantize:
+        dtype = options["dtype"] if isinstance(options.get("dtype"), torch.dtype) else config.dtype
+        options["quantization_config"] = _settings(quantize, dtype)
+    if options.get("quantization_config") is not None:
+        patches.import_bitsandbytes()
+        options["quantization_config"] = settings = copy.deepcopy(options["quantization_config"])
+        skipped = getattr(settings, "llm_int8_skip_modules", None) or []
+        four_bit = getattr(settings, "load_in_4bit", False)
+        settings.llm_int8_skip_modules = skipped + _unquantized_modules(config, four_bit)
+
+
+def kind_of(model: Any) -> str | None:
+    if getattr(model, "is_loaded_in_8bit", False):
+        return "int8"
+    return "nf4" if getattr(model, "is_loaded_in_4bit", False) else None
+
+
+def _settings(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig:
     check_quantize(quantize)
-    import_bitsandbytes()
     if quantize == "int8":
         return BitsAndBytesConfig(load_in_8bit=True)
     return BitsAndBytesConfig(
@@ -54,9 +55,9 @@ def quantization_config(quantize: str, dtype: torch.dtype) -> BitsAndBytesConfig
     )
 
 
-def unquantized_modules(config: Evo2Config, four_bit: bool) -> list[str]:
+def _unquantized_modules(config: Evo2Config, four_bit: bool) -> list[str]:
     fp8_blocks = (config.fp8_scales or {}) if config.fp8 != "off" else {}
-    names = ["lm_head", "classifier", *(f"layers.{index}.mixer.in_proj" for index in fp8_blocks)]
+    names = ["lm_head", *(f"layers.{index}.mixer.in_proj" for index in fp8_blocks)]
     inputs = dict.fromkeys(_WIDTH_READERS, config.hidden_size) | {
         "down_proj": config.intermediate_size
     }
@@ -66,15 +67,16 @@ def unquantized_modules(config: Evo2Config, four_bit: bool) -> list[str]:
     return names + ragged
 
 
-def adapt_quantized_layers(model: nn.Module) -> None:
+def adapt_layers(model: nn.Module) -> None:
+    if not kind_of(model):
+        return
     import bitsandbytes as bnb
 
     for module in model.modules():
         if isinstance(module, bnb.nn.Linear4bit):
-            # Otherwise one evaluation pass repacks the weight for a kernel with no gradient.
-            module.support_avx512bf16_for_cpu = False
+            patches.keep_nf4_trainable(module)
         elif isinstance(module, bnb.nn.Linear8bitLt):
-            module.forward = MethodType(_row_scaled_int8, module)
+            patches.replace_forward(module, _row_scaled_int8)
 
 
 def _row_scaled_int8(self: Any, x: Tensor) -> Tensor:

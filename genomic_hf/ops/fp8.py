@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 
 FP8_MODES = ("auto", "native", "emulated", "off")
 _LARGEST_E4M3 = 448.0

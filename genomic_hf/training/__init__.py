@@ -1,1 +1,1 @@
-"""Arguments, trainers, metrics and whole training jobs."""
+"""Arguments, the trainer, checkpoints and the run folder. Nothing here knows a task."""

@@ -5,37 +5,40 @@ from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
-from transformers.trainer_utils import IntervalStrategy
+from transformers.trainer_utils import HubStrategy, IntervalStrategy
 
-from genomic_hf.errors import InputError
+from genomic_hf.common import patches
+from genomic_hf.common.errors import InputError, one_line
+from genomic_hf.common.options import USUAL_TRAINING, RunOptions, flag
+from genomic_hf.common.ranks import note_once
 from genomic_hf.launch.profiles import hidden_launcher_settings
 from genomic_hf.launch.selection import resolve_launch, start_deepspeed
-from genomic_hf.options import RunOptions, flag, require_at_least
-from genomic_hf.ranks import note_once
-
-# Each would be accepted by the Trainer and then change nothing, or change the job unseen.
-_UNSUPPORTED = (
-    "fsdp",
-    "parallelism_config",
-    "label_smoothing_factor",
-    "auto_find_batch_size",
-    "bf16_full_eval",
-    "fp16_full_eval",
-    "enable_jit_checkpoint",
-)
+from genomic_hf.training import checks
 
 
 @dataclass(kw_only=True)
 class ExonTrainingArguments(RunOptions, TrainingArguments):
     """Sets `deepspeed=`, precision and batch sizes from the profile or DeepSpeed config in use.
 
-    A value that you pass is never replaced: a source that contradicts it is an error.
+    A value that you pass is never replaced: a source that contradicts it is an error. The
+    arguments are those of `TrainingArguments`, with other defaults, and these.
+
+    Args:
+        pos_weight: Weight of exon bases; by default negatives over positives.
+        max_eval_bases: Most validation bases used at a time; 0 for all.
+        profile: An Accelerate profile, by name or path.
+        use_deepspeed: Use DeepSpeed; without a config, ZeRO-2.
+        deepspeed_config: The same as `deepspeed`: a JSON file, or a shipped one's name.
+        overwrite_output_dir: Replace an earlier run in `output_dir`, once this one is whole.
+        skip_memory_check: Start a job even if the plan says that it will not fit.
     """
 
-    per_device_train_batch_size: int = flag(1, "Windows on each device at a time.")
+    per_device_train_batch_size: int = flag(
+        USUAL_TRAINING["per_device_train_batch_size"], "Windows on each device at a time."
+    )
     per_device_eval_batch_size: int = flag(1, "The same, in evaluation.")
-    num_train_epochs: float = flag(1.0, "Passes over the training split.")
-    learning_rate: float = flag(2e-4, "The peak learning rate.")
+    num_train_epochs: float = flag(USUAL_TRAINING["num_train_epochs"], "Passes over the data.")
+    learning_rate: float = flag(USUAL_TRAINING["learning_rate"], "The peak learning rate.")
     warmup_steps: float = flag(0.05, "Steps, or a share of all steps.")
     bf16: bool = flag(None, "Default: on for a CUDA GPU, and for Arc's models anywhere.")
     logging_steps: float = flag(0.01, "Steps, or a share of all steps.")
@@ -61,6 +64,7 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
             }
         self.explicit_flags = {*given, *list(defaults)[: len(args)]}
         self._config_if_unnamed = "zero2"
+        self.is_for_a_job = False  # Then a test follows training, and the job ends the run.
         return self
 
     @classmethod
@@ -72,26 +76,26 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
         return self
 
     def __post_init__(self) -> None:
-        self._check_values()
+        checks.check_values(self)
         given = {name: getattr(self, name) for name in self.explicit_flags}
         launch = resolve_launch(given, self.per_device_train_batch_size, self._config_if_unnamed)
         for name, value in launch.flags.items():
             setattr(self, name, value)
         self.strategy, self.use_cpu = launch.strategy, launch.device == "cpu"
-        self.deepspeed = launch.deepspeed and launch.deepspeed.config
+        self.deepspeed: Any = launch.deepspeed and launch.deepspeed.config
         self.deepspeed_origin = launch.deepspeed and launch.deepspeed.origin
         if self.bf16 is None:
             self.bf16 = launch.device == "cuda"
         if launch.deepspeed:
             start_deepspeed(launch.device)
-        with hidden_launcher_settings():
-            try:
-                super().__post_init__()
-            except ValueError as error:
-                raise InputError(str(error)) from None
+        self._set_up_library()
+        checks.check_parts(self)
         if self.n_gpu > 1:
             launch.notes.append(f"Using 1 of {self.n_gpu} GPUs; `accelerate launch` uses them all.")
-            self._n_gpu = 1
+            patches.use_one_gpu(self)
+        if "hub_strategy" in self.explicit_flags and given["hub_strategy"] != HubStrategy.END:
+            launch.notes.append("Checkpoints hold pickles, so only the result goes to the Hub.")
+        self.hub_strategy = HubStrategy.END
         if self.fp16:
             launch.notes.append(
                 "Warning: Evo 2's late activations overflow float16; prefer --bf16."
@@ -114,24 +118,14 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
     def global_batch_size(self) -> int:
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
 
-    def _check_values(self) -> None:
-        if unsupported := [f"--{name}" for name in _UNSUPPORTED if getattr(self, name)]:
-            raise InputError(f"genomic_hf does not support {', '.join(unsupported)}.")
-        require_at_least(
-            self,
-            per_device_train_batch_size=1,
-            per_device_eval_batch_size=1,
-            gradient_accumulation_steps=1,
-            learning_rate=0,
-            max_eval_bases=0,
-        )
-        if self.pos_weight is not None and not 0 < self.pos_weight < float("inf"):
-            raise InputError(f"--pos_weight must be above 0, not {self.pos_weight}.")
-        if self.max_steps == 0 or (self.max_steps < 0 and self.num_train_epochs <= 0):
-            raise InputError("--max_steps or --num_train_epochs must be above 0.")
-
-    def _validate_args(self) -> None:
+    def _set_up_library(self) -> None:
         # The best weights are kept apart from checkpoints, so the two need not share a schedule.
-        wanted, self.load_best_model_at_end = self.load_best_model_at_end, False
-        super()._validate_args()
-        self.load_best_model_at_end = wanted
+        keeps_best, self.load_best_model_at_end = self.load_best_model_at_end, False
+        if keeps_best and self.metric_for_best_model is None:
+            self.metric_for_best_model = "loss"
+        with hidden_launcher_settings():
+            try:
+                super().__post_init__()
+            except (ValueError, TypeError, FileNotFoundError) as error:
+                raise InputError(one_line(error)) from None
+        self.load_best_model_at_end = keeps_best

@@ -2,25 +2,48 @@
 
 from __future__ import annotations
 
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from genomic_hf.data.exon_dataset import reader_of, regions_of
-from genomic_hf.models.sources import public_name
-from genomic_hf.training.run_folder import versions
+from datasets import Dataset
+
+from genomic_hf import __version__
+from genomic_hf.common import patches
+from genomic_hf.data.readers import reader_of, regions_of
+from genomic_hf.hub.sources import public_name
+from genomic_hf.models import quantization
+
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "peft",
+    "datasets",
+    "deepspeed",
+    "bitsandbytes",
+    "triton",
+)
 
 
 def describe_run(trainer: Any) -> str:
     args, record = trainer.args, run_record(trainer)
     engine = "DDP" if args.world_size > 1 else "plain PyTorch"
     if args.deepspeed:
-        offload = f" with {' and '.join(record['offload'])} offload" * bool(record["offload"])
-        engine = f"DeepSpeed ZeRO-{args.zero_stage}{offload}"
-    extras = [f"{record['quantize']} weights"] * bool(record["quantize"])
-    extras += ["activation checkpointing"] * args.activation_checkpointing
+        engine = f"DeepSpeed ZeRO-{args.zero_stage}"
+    if record["offload"]:
+        engine += f" with {' and '.join(record['offload'])} offload"
+    parts = [engine, record["precision"]]
+    if record["quantize"]:
+        parts.append(f"{record['quantize']} weights")
+    if args.activation_checkpointing:
+        parts.append("activation checkpointing")
+    processes = "1 process" if args.world_size == 1 else f"{args.world_size} processes"
     return (
-        f"Running {args.world_size} process{'es' * (args.world_size > 1)} on {args.device.type}: "
-        f"{', '.join([engine, record['precision'], *extras])}; batch {args.train_batch_size} x "
-        f"{args.gradient_accumulation_steps} x {args.world_size} = {args.global_batch_size}."
+        f"Running {processes} on {args.device.type}: {', '.join(parts)}; batch "
+        f"{args.train_batch_size} x {args.gradient_accumulation_steps} x {args.world_size} = "
+        f"{args.global_batch_size}."
     )
 
 
@@ -28,6 +51,7 @@ def run_record(trainer: Any) -> dict[str, Any]:
     args, config = trainer.args, trainer.model.config
     zero = args.deepspeed["zero_optimization"] if args.deepspeed else {}
     return {
+        "task": config.task,
         "world_size": args.world_size,
         "device": args.device.type,
         "zero_stage": args.zero_stage,
@@ -53,7 +77,7 @@ def run_record(trainer: Any) -> dict[str, Any]:
         "steps": trainer.state.global_step,
         "best_step": trainer.state.best_global_step,
         "data": (config.exon_training or {}).get("splits"),
-        "versions": versions(),
+        "versions": _versions(),
     }
 
 
@@ -67,12 +91,14 @@ def resume_identity(trainer: Any) -> dict[str, Any]:
         "training data": _fingerprint(trainer.train_dataset),
         "validation data": _fingerprint(trainer.eval_dataset),
         "optimizer state sharding": sharding,
-        "optimizer": (args.deepspeed or {}).get("optimizer", {}).get("type") or args.optim.value,
+        "optimizer": _optimizer(args),
         "data_seed": args.data_seed,
+        "start": (trainer.model.config.exon_training or {}).get("started_from"),
         "metric_for_best_model": args.metric_for_best_model,
         **{
             name: record[name]
             for name in (
+                "task",
                 "base_fingerprint",
                 "layer",
                 "lora",
@@ -92,16 +118,43 @@ def training_description(trainer: Any) -> dict[str, Any]:
     datasets = {"train": trainer.train_dataset, "validation": trainer.eval_dataset}
     splits = {name: found for name, data in datasets.items() if (found := regions_of(data))}
     genomes = [labelled for regions in splits.values() for labelled in regions.genomes]
+    earlier = trainer.model.config.exon_training or {}
+    # What the weights saw in an earlier run leaks just as well.
+    content = {name: text.split() for name, text in earlier.get("content", {}).items()}
+    for name, regions in splits.items():
+        if regions.genomes[0].feature:
+            entries = (":".join(map(str, entry)) for entry in regions.content())
+            content.setdefault(name, []).extend(entries)
     return {
         "base_model": public_name(base_name(trainer.model)),
+        "started_from": earlier.get("started_from"),
         "quantize": quantization_of(trainer),
         "feature": genomes[0].feature if genomes else None,
         "files": list(dict.fromkeys(name for labelled in genomes for name in labelled.file_names)),
         "splits": {name: regions.statistics() for name, regions in splits.items()},
-        "content": {
-            name: " ".join(":".join(map(str, entry)) for entry in regions.content())
-            for name, regions in splits.items()
-        },
+        "content": {name: " ".join(dict.fromkeys(entries)) for name, entries in content.items()},
+        "hyperparameters": _hyperparameters(trainer),
+    }
+
+
+def _hyperparameters(trainer: Any) -> dict[str, Any]:
+    args, record, reader = trainer.args, run_record(trainer), reader_of(trainer.train_dataset)
+    lora = {f"lora_{name}": value for name, value in (record["lora"] or {}).items()}
+    if isinstance(lora.get("lora_targets"), list):
+        lora["lora_targets"] = ", ".join(lora["lora_targets"])
+    shown = ("learning_rate", "global_batch_size", "precision", "quantize", "seed")
+    return {
+        **{name: record[name] for name in shown},
+        **lora,
+        "layer": record["layer"] if hasattr(trainer.model, "classifier") else None,
+        "pos_weight": None if record["pos_weight"] == 1 else round(record["pos_weight"], 4),
+        "window": reader and reader.window,
+        "optimizer": _optimizer(args),
+        "lr_scheduler_type": args.lr_scheduler_type.value,
+        "warmup_steps": args.warmup_steps,
+        "weight_decay": args.weight_decay,
+        "max_steps": args.max_steps if args.max_steps > 0 else None,
+        "num_train_epochs": None if args.max_steps > 0 else args.num_train_epochs,
     }
 
 
@@ -112,9 +165,11 @@ def base_name(model: Any) -> str | None:
 def quantization_of(trainer: Any) -> str | None:
     if source := getattr(reader_of(trainer.train_dataset), "source", None):
         return source.quantize
-    if getattr(trainer.model, "is_loaded_in_8bit", False):
-        return "int8"
-    return "nf4" if getattr(trainer.model, "is_loaded_in_4bit", False) else None
+    return quantization.kind_of(trainer.model)
+
+
+def _optimizer(args: Any) -> str:
+    return (args.deepspeed or {}).get("optimizer", {}).get("type") or args.optim.value
 
 
 def _lora(model: Any) -> dict[str, Any] | None:
@@ -123,14 +178,22 @@ def _lora(model: Any) -> dict[str, Any] | None:
     config = model.active_peft_config
     targets = config.target_modules
     return {
-        "rank": config.r,
-        "alpha": config.lora_alpha,
-        "dropout": config.lora_dropout,
+        "rank": getattr(config, "r", None),
+        "alpha": getattr(config, "lora_alpha", None),
+        "dropout": getattr(config, "lora_dropout", None),
         "targets": targets if isinstance(targets, str) else sorted(targets),
     }
 
 
 def _fingerprint(dataset: Any) -> str | None:
-    if hasattr(dataset, "_fingerprint"):
-        return dataset._fingerprint
+    if isinstance(dataset, Dataset):
+        return patches.fingerprint_of(dataset)
     return f"{len(dataset)} rows" if hasattr(dataset, "__len__") else None
+
+
+def _versions() -> dict[str, str]:
+    found = {"genomic_hf": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found

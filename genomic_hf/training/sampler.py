@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Sampler
@@ -34,3 +35,18 @@ class GlobalBatchSampler(Sampler[int]):
         if self.seed is not None:
             np.random.default_rng([self.seed, self.step() // self.steps]).shuffle(order)
         return iter(np.resize(order, self.length).tolist())
+
+
+def sampler_for(trainer: Any, dataset: Any) -> GlobalBatchSampler | None:
+    """None for the strategies that the Trainer has its own samplers for."""
+    args = trainer.args
+    if args.train_sampling_strategy not in ("random", "sequential"):
+        return None
+    seed = args.seed if args.data_seed is None else args.data_seed
+    return GlobalBatchSampler(
+        len(dataset),
+        args.global_batch_size,
+        seed if args.train_sampling_strategy == "random" else None,
+        lambda: trainer.state.global_step,
+        args.dataloader_drop_last,
+    )

@@ -1,80 +1,225 @@
-"""What exon and next-base training share: a loss and metrics that ignore the world size."""
+"""`GenomeTrainer`: the stock loop, the same at any world size and safe against a kill."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate.state import AcceleratorState
-from torch import Tensor
-from transformers import PrinterCallback, ProgressCallback
+from accelerate.utils import send_to_device
+from torch import Tensor, nn
+from transformers import (
+    EvalPrediction,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+)
 
+from genomic_hf.common import files, formats, patches
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.ranks import claimed, gather
 from genomic_hf.data.collator import collate
-from genomic_hf.errors import InputError
 from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.launch.profiles import hidden_launcher_settings
-from genomic_hf.ranks import gather
+from genomic_hf.models.losses import averaged
+from genomic_hf.training import callbacks as events
+from genomic_hf.training import checkpoints, records, saving
 from genomic_hf.training.arguments import ExonTrainingArguments
-from genomic_hf.training.callbacks import Progress
-from genomic_hf.training.resumable import ResumableTrainer
-from genomic_hf.training.sampler import GlobalBatchSampler
+from genomic_hf.training.evaluation import evaluation_batches
+from genomic_hf.training.ledger import RUN_FILE
+from genomic_hf.training.run import Run
+from genomic_hf.training.sampler import sampler_for
+from genomic_hf.training.usage import Usage
 
 _CHECKS_SHARE = 4  # A check during training reads a quarter of `max_eval_bases`.
 
 
-class GenomeTrainer(ResumableTrainer):
-    """Subclasses give `summed_loss` and `score_batches`."""
+class GenomeTrainer(Trainer):
+    """A task's trainer adds `score_batches`, and `fit_settings` if it calibrates.
+
+    Args:
+        model: An Evo 2 model, or a PEFT model around one.
+        args: `ExonTrainingArguments`.
+        data_collator: By default, one that pads rows of `input_ids` or `sequence`, and `labels`.
+        train_dataset: Any dataset of such rows.
+        eval_dataset: For validation, which chooses the weights to keep, and for calibration.
+        processing_class: As in `Trainer`; not needed.
+        model_init: Refused, as is a search of hyperparameters.
+        compute_loss_func: As in `Trainer`: in place of the model's own loss.
+        compute_metrics: As in `Trainer`: its scores are added to the task's.
+        callbacks: As in `Trainer`.
+        optimizers: As in `Trainer`.
+        optimizer_cls_and_kwargs: As in `Trainer`.
+        preprocess_logits_for_metrics: As in `Trainer`.
+    """
 
     loss_is_scaled_for_ga = True
+    score_names: tuple[str, ...] = ()  # what `score_batches` gives
     control: Any
+    state: Any
+    hub_model_id: str | None
 
     def __init__(
-        self, model: Any, args: Any = None, data_collator: Any = None, *rest: Any, **kwargs: Any
+        self,
+        model: nn.Module,
+        args: ExonTrainingArguments | None = None,
+        data_collator: Callable[[list[Any]], dict[str, Tensor]] | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        model_init: None = None,
+        compute_loss_func: Callable[..., Tensor] | None = None,
+        compute_metrics: Callable[[EvalPrediction], dict] | None = None,
+        callbacks: list[TrainerCallback] | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: tuple[type, dict[str, Any]] | None = None,
+        preprocess_logits_for_metrics: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         args = args or ExonTrainingArguments()
         if not isinstance(args, ExonTrainingArguments):
             raise TypeError(f"args must be ExonTrainingArguments, not {type(args).__name__}.")
-        if kwargs.get("compute_loss_func"):
-            raise TypeError("To change the loss, override `summed_loss`.")
-        has_validation = len(rest) > 1 or kwargs.get("eval_dataset") is not None
-        if not has_validation and "eval_strategy" not in args.explicit_flags:
+        if model_init is not None:
+            raise InputError("model_init is not supported. Make a trainer for each model.")
+        config: Any = model.config
+        if eval_dataset is None and "eval_strategy" not in args.explicit_flags:
             args.eval_strategy = type(args.eval_strategy)("no")
         if not args.checkpointing_was_chosen:
-            args.activation_checkpointing = not getattr(model.config, "is_small", True)
+            args.activation_checkpointing = not getattr(config, "is_small", True)
         args.activation_checkpointing &= model.supports_gradient_checkpointing
-        use_cache = getattr(model.config, "use_cache", True)
         if args.deepspeed:
-            AcceleratorState._reset_state()  # It refuses a second trainer's DeepSpeed config.
+            patches.forget_accelerator()
+        self._checkpoints, self._usage = events.Checkpoints(self), Usage(args.device)
+        self._stop, self._finite = events.StopOnSignal(), events.FiniteLoss()
+        self._run = Run(self)
+        use_cache = getattr(config, "use_cache", True)
         with hidden_launcher_settings():
-            super().__init__(model, args, data_collator or collate, *rest, **kwargs)
-        model.config.use_cache = use_cache  # The Trainer turns it off, and it would be saved so.
-        self.remove_callback(PrinterCallback if args.disable_tqdm else ProgressCallback)
-        self.add_callback(Progress())
+            super().__init__(
+                model=model,
+                args=args,
+                data_collator=data_collator or self.collate,
+                train_dataset=train_dataset,
+                eval_dataset=eval_dataset,
+                processing_class=processing_class,
+                compute_loss_func=compute_loss_func,
+                compute_metrics=compute_metrics,
+                callbacks=[self._checkpoints, *(callbacks or ()), self._stop, self._finite],
+                optimizers=optimizers,
+                optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
+                preprocess_logits_for_metrics=preprocess_logits_for_metrics,
+            )
+        config.use_cache = use_cache  # The Trainer turns it off, and it would be saved so.
+        self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
+        self.add_callback(events.Progress())
+        patches.set_train_sampler(self, lambda dataset: sampler_for(self, dataset))
+        self.set_up_task()
+
+    # What a task's trainer may change
+
+    collate = staticmethod(collate)
+
+    def set_up_task(self) -> None:
+        """Runs at the end of the constructor."""
+
+    def describe_training(self) -> dict[str, Any]:
+        return records.training_description(self)
 
     def summed_loss(self, model: Any, inputs: dict[str, Tensor]) -> tuple[Tensor, Any]:
-        """The loss summed over the labelled bases, and the model's output."""
-        raise NotImplementedError
+        """The model's own loss, summed over the labels, and its output."""
+        outputs = model(**inputs, num_items_in_batch=1)
+        return outputs.loss, outputs
+
+    def count_labels(self, inputs: dict[str, Tensor]) -> Tensor:
+        return (inputs["labels"] != UNLABELLED).sum()
 
     def score_batches(
         self, batches: Iterator[tuple[Tensor, Tensor]], is_validation: bool
     ) -> dict[str, float]:
         """Metrics beside the loss, from this rank's logits and labels. It must use them up."""
-        raise NotImplementedError
+        deque(batches, maxlen=0)
+        return {}
 
-    def count_labels(self, inputs: dict[str, Tensor]) -> Tensor:
-        return (inputs["labels"] != UNLABELLED).sum()
+    def fit_settings(self) -> None:
+        """Runs once the trained weights are safe on the disk."""
+
+    def choose_best_by(self, name: str) -> None:
+        """Where the usual score does not exist. A choice of the user's stands."""
+        if "metric_for_best_model" not in self.args.explicit_flags:
+            self.args.metric_for_best_model, self.args.greater_is_better = name, name != "loss"
+
+    # Training
+
+    def train(
+        self,
+        resume_from_checkpoint: Any = None,
+        trial: None = None,
+        ignore_keys_for_eval: list[str] | None = None,
+    ) -> Any:
+        """By default it resumes if `args.resume_from_checkpoint` says so."""
+        if trial is not None:
+            raise InputError("A search of hyperparameters is not supported.")
+        if resume_from_checkpoint is None:
+            resume_from_checkpoint = self.args.resume_from_checkpoint
+        self.model.config.exon_training = self.describe_training()
+        with claimed(self._run.folder.path):
+            self._run.begin(resume_from_checkpoint)
+            checkpoint, self._usage = self._run.checkpoint, Usage(self.args.device)
+            with self._stop.listening():
+                with self._checkpoints.in_charge(checkpoint):
+                    output = super().train(
+                        checkpoint and str(checkpoint), None, ignore_keys_for_eval
+                    )
+                self._run.end_training()
+            self.fit_settings()
+            self._run.end_calibration()
+        return output
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple:
+        epochs, *counts, max_steps = super().set_initial_training_values(args, dataloader)
+        # Resumed from its last step, the stock loop would take one more.
+        return (epochs if self._run.steps_done < max_steps else 0, *counts, max_steps)
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple:
+        batches = list(islice(epoch_iterator, num_batches))
+        count = torch.zeros((), dtype=torch.long, device=device)
+        for batch in batches:
+            count += self.count_labels(batch).to(device)
+        return batches, self.accelerator.reduce(count, "sum")
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        shape = inputs[self.model.main_input_name].shape
+        self._usage.bases += shape[0] * shape[1] * self.args.world_size
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        self._finite.watch(loss, self.state.global_step + 1)
+        return loss
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
+        if self.compute_loss_func is not None:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         total, outputs = self.summed_loss(model, inputs)
         if num_items_in_batch is None:
-            loss = total / self.count_labels(inputs).clamp(min=1)
+            loss = averaged(total, inputs["labels"], self.count_labels(inputs))
         else:  # The count is global, and ranks' gradients are averaged.
-            loss = total / max(num_items_in_batch, 1) * self.accelerator.num_processes
+            loss = averaged(total, inputs["labels"], num_items_in_batch) * self.args.world_size
         return (loss, outputs) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs |= self._usage.report()
+        super().log(logs, start_time)
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0  # The stock figure assumes a transformer, and walks the model at every step.
+
+    # Evaluation
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
@@ -89,7 +234,7 @@ class GenomeTrainer(ResumableTrainer):
         totals = np.zeros(2)
         with self._usage.paused(), torch.no_grad():
             is_validation = dataset is self.eval_dataset or self.is_in_train
-            scores = self.score_batches(self._own_batches(dataset, totals), is_validation)
+            scores = self.score_batches(self._logits_and_labels(dataset, totals), is_validation)
         loss, count = np.sum(gather(totals), axis=0)
         scores["loss"] = float(loss / max(count, 1))
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
@@ -118,56 +263,71 @@ class GenomeTrainer(ResumableTrainer):
         model.eval()  # DeepSpeed's returns nothing.
         return model
 
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
-            logs |= self._usage.report()
-        super().log(logs, start_time)
-
-    def floating_point_ops(self, inputs: Any) -> int:
-        return 0  # The stock figure assumes a transformer, and walks the model at every step.
-
-    def _own_batches(self, dataset: Any, totals: Any) -> Iterator[tuple[Tensor, Tensor]]:
-        model, rows = self.model_for_inference(), np.arange(len(dataset))
+    def _logits_and_labels(self, dataset: Any, totals: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        model, most_bases = self.model_for_inference(), None
         if self.is_in_train and self.args.max_eval_bases:
-            most = self.args.max_eval_bases // _CHECKS_SHARE // len(dataset[0]["labels"])
-            rows = np.unique(
-                np.linspace(0, len(rows) - 1, min(max(most, 1), len(rows))).astype(int)
-            )
-        size, world = self.args.per_device_eval_batch_size, self.args.world_size
-        count = -(-len(rows) // size)
-        for index in range(self.args.process_index, count + -count % world, world):
-            # A rank with nothing left repeats a batch, since ZeRO-3 needs all in each pass.
-            chosen = rows[min(index, count - 1) * size :][:size].tolist()
-            inputs = self._prepare_inputs(self.data_collator([dataset[row] for row in chosen]))
-            loss, outputs = self.summed_loss(model, inputs)
-            if index < count:
-                totals += loss.item(), self.count_labels(inputs).item()
-                yield outputs.logits, inputs["labels"]
+            most_bases = self.args.max_eval_bases // _CHECKS_SHARE
+        for rows, counts in evaluation_batches(dataset, self.args, most_bases):
+            inputs = send_to_device(dict(self.data_collator(rows)), self.args.device)
+            labels, count = inputs["labels"], self.count_labels(inputs)
+            if self.compute_loss_func is None:
+                loss, outputs = self.summed_loss(model, inputs)
+            else:
+                outputs = model(**{k: v for k, v in inputs.items() if k != "labels"})
+                loss = self.compute_loss_func(outputs, labels, num_items_in_batch=count) * count
+            if counts:
+                totals += loss.item(), count.item()
+                yield outputs.logits, labels
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        args, dataset = self.args, self.train_dataset if train_dataset is None else train_dataset
-        if args.train_sampling_strategy not in ("random", "sequential"):
-            return super()._get_train_sampler(train_dataset)
-        seed = args.seed if args.data_seed is None else args.data_seed
-        return GlobalBatchSampler(
-            len(dataset),
-            args.global_batch_size,
-            seed if args.train_sampling_strategy == "random" else None,
-            lambda: self.state.global_step,
-            args.dataloader_drop_last,
+    # Saving
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """No mixture of two models is ever left, and nothing is pickled."""
+        path = Path(output_dir or self.args.output_dir).expanduser()
+        if self.is_in_train and _internal_call and checkpoints.step_of(path) is not None:
+            with self._usage.paused():
+                self._run.save_checkpoint_model(path)
+            return
+        self.publish(path)
+        if self.args.push_to_hub and self.hub_model_id and not _internal_call:
+            saving.push(self.args, path, self.hub_model_id)
+
+    def publish(self, path: Path, add_results: Callable[[Path], None] | None = None) -> None:
+        """Put the model, its record and any results into a folder, all or nothing."""
+        self._run.publish(path, add_results)
+
+    def write_record(self, folder: Path, status: str) -> None:
+        record = {"status": status, **records.run_record(self)}
+        files.write_json(folder / RUN_FILE, record, formats.RUN)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        self.hub_model_id = saving.open_hub_repository(self.args, token, private)
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = None,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        blocking: bool = True,
+        **card: Any,
+    ) -> str:
+        """Save, and upload weights, configs and the card, whose header takes `card`."""
+        if refused := card.keys() - saving.CARD_OPTIONS.keys():
+            raise InputError(f"push_to_hub does not support {', '.join(sorted(refused))}.")
+        if not blocking:
+            raise InputError("push_to_hub does not support blocking=False.")
+        if isinstance(card.get("tags"), str):
+            card["tags"] = [card["tags"]]
+        repo_id = saving.open_hub_repository(self.args, token, private)
+        self.hub_model_id, path = repo_id, Path(self.args.output_dir)
+        self.publish(path)
+        return saving.push(
+            self.args,
+            path,
+            repo_id,
+            commit_message=commit_message,
+            token=token,
+            revision=revision,
+            metadata={saving.CARD_OPTIONS[name]: value for name, value in card.items()},
         )
-
-    def _get_num_items_in_batch(self, batch_samples: list, device: torch.device) -> int:
-        count = sum(int(self.count_labels(batch)) for batch in batch_samples)
-        self._usage.bases += (total := sum(gather(count)))
-        return total
-
-    def _maybe_log_save_evaluate(self, tr_loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        if not all(gather(bool(torch.isfinite(tr_loss)))):
-            cause = (
-                "Evo 2's late activations overflow float16; use --bf16"
-                if self.args.fp16
-                else "training diverged, or the weights are damaged; lower --learning_rate"
-            )
-            raise InputError(f"The loss is not finite at step {self.state.global_step}: {cause}.")
-        super()._maybe_log_save_evaluate(tr_loss, *args, **kwargs)

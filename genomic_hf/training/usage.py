@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import torch
 
-from genomic_hf.errors import note
+from genomic_hf.common.errors import note
 
 _RISES_BEFORE_WARNING = 3
 

@@ -8,10 +8,10 @@ import pytest
 from samples import ROOT, SPLITS, read_json
 
 from genomic_hf.cli import COMMANDS
-from genomic_hf.files import ASSETS
-from genomic_hf.flags import parse_flags
-from genomic_hf.models.fingerprint import weights_fingerprint
-from genomic_hf.options import LORA_FLAGS
+from genomic_hf.common.files import ASSETS
+from genomic_hf.hub.fingerprint import weights_fingerprint
+from genomic_hf.tasks.exons.options import LORA_FLAGS
+from genomic_hf.training.flags import parse_training_flags
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -32,7 +32,7 @@ def test_each_command_has_help(cli, command):
         ("train --target_modules q_proj query", "query matches nothing"),
         ("train --lora_rank 0", "at least 1"),
         ("train --window many", "invalid int"),
-        ("train --pos_weight -1", "above 0"),
+        ("train --pos_weight 0", "above 0"),
         ("train --profile mine", "neither a file nor one of"),
         ("train --label_smoothing_factor 0.1", "does not support"),
         ("train --resume_from_checkpoint", "no whole checkpoint"),
@@ -53,7 +53,7 @@ def test_a_yaml_file_stands_in_for_flags_and_the_command_line_wins():
         "target_modules: [q_proj, k_proj]\n",
         encoding="utf-16",
     )
-    assert parse_flags(["run.yaml", "--seed", "2"], LORA_FLAGS, "", training=True) == {
+    assert parse_training_flags(["run.yaml", "--seed", "2"], LORA_FLAGS) == {
         "chromosomes": "1,2",
         "learning_rate": 1e-4,
         "save_strategy": "no",

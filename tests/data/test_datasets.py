@@ -5,7 +5,7 @@ import pytest
 from samples import example_bases, random_dna, read_json, write_fasta
 
 from genomic_hf import InputError, load_exon_dataset
-from genomic_hf.data.exon_dataset import regions_of
+from genomic_hf.data.readers import regions_of
 from genomic_hf.data.windows import segment_tiles
 from genomic_hf.genome.genome import Span
 

@@ -12,6 +12,7 @@ from samples import SPLITS, random_dna, read_json, write_fasta
 
 from genomic_hf import Evo2ForExonClassification, InputError, embed_dataset, load_exon_dataset
 from genomic_hf.data import embedding_cache, embedding_shards
+from genomic_hf.models.two_strand import Evo2TwoStrandModel
 
 RECORDS = {
     "a": random_dna(300) + "NN" + random_dna(300, 1),
@@ -41,7 +42,7 @@ def shards(folder):
 
 def embed_in_small_shards(fault, *argv):
     embedding_shards.MOST_SHARD_TILES = 4
-    written, original = [], Evo2ForExonClassification.embed
+    written, original = [], Evo2TwoStrandModel.embed
 
     def embed(*args):
         written.append(1)
@@ -51,7 +52,7 @@ def embed_in_small_shards(fault, *argv):
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         return original(*args)
 
-    Evo2ForExonClassification.embed = embed
+    Evo2TwoStrandModel.embed = embed
     forked.command("embed", *SPLITS, "--layer", "0,1", *argv)
 
 

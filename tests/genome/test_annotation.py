@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 from genomic_hf.genome.annotation import read_annotation
 
 

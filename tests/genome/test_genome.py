@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from samples import random_dna
 
-from genomic_hf.errors import InputError
+from genomic_hf.common import text as textfile
+from genomic_hf.common.errors import InputError
 from genomic_hf.genome import intervals as iv
-from genomic_hf.genome import textfile
 from genomic_hf.genome.genome import Genome
 
 RECORDS = {"one": random_dna(333) + "NNNN", "two": random_dna(70, 1)}

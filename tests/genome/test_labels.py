@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from samples import random_dna, write_fasta
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 from genomic_hf.genome.labels import EXAMPLE_ANNOTATION, EXAMPLE_FASTA, label_genome
 from genomic_hf.genome.names import NameMatcher
 

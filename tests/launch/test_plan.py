@@ -4,17 +4,17 @@ import pytest
 import torch
 from samples import ROOT, SPLITS
 
-from genomic_hf import Evo2ForExonClassification, Evo2PeftModel, ExonTrainer
-from genomic_hf.flags import parse_flags
+from genomic_hf import Evo2Config, Evo2ForExonClassification, Evo2PeftModel, ExonTrainer
+from genomic_hf.architecture.releases import RELEASES
 from genomic_hf.launch.devices import Devices
 from genomic_hf.launch.memory import Workload, estimate
 from genomic_hf.launch.plan import deepspeed_config_for
-from genomic_hf.models.releases import RELEASES
-from genomic_hf.options import LORA_FLAGS
+from genomic_hf.tasks.exons.options import LORA_FLAGS
+from genomic_hf.training.flags import parse_training_flags
 
 
 def test_weights_and_adapters_match_the_7b_built_on_the_meta_device():
-    config = RELEASES["evo2_7b"].config()
+    config = Evo2Config(**RELEASES["evo2_7b"].settings())
     with torch.device("meta"):
         model = Evo2PeftModel(Evo2ForExonClassification(config))
     trained, total = model.get_nb_trainable_parameters()
@@ -38,10 +38,7 @@ def test_plan_prints_a_command_that_parses(cli, size, gpus, memory, ending):
     assert f"{ending} --fasta" in command
     assert ("--nproc_per_node=4" in command) == (gpus == 4)
     words = shlex.split(command)
-    assert (
-        parse_flags(words[words.index("train") + 1 :], LORA_FLAGS, "", training=True)["model_size"]
-        == size
-    )
+    assert parse_training_flags(words[words.index("train") + 1 :], LORA_FLAGS)["model_size"] == size
 
 
 @pytest.mark.parametrize(
@@ -52,7 +49,7 @@ def test_use_deepspeed_alone_follows_the_models_size_and_the_memory(
     name, gpus, expected, monkeypatch
 ):
     monkeypatch.setenv("WORLD_SIZE", str(gpus))
-    config = RELEASES[name].config()
+    config = Evo2Config(**RELEASES[name].settings())
     work = Workload(config, config.tap.block + 1, 8192, 1, 16)
     assert deepspeed_config_for(work, Devices("cuda", gpus, 80e9, 512e9)) == expected
 

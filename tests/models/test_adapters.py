@@ -1,7 +1,7 @@
 import pytest
 import torch
 from peft import AutoPeftModelForTokenClassification, LoraConfig, PeftModel, get_peft_model
-from samples import convert, random_ids, relative_error
+from samples import convert, random_ids, relative_error, stirred
 from transformers import AutoModelForTokenClassification
 from vortex_cpu import small_config
 
@@ -15,15 +15,6 @@ def base(folder, **options):
     torch.manual_seed(0)
     options = {"dtype": torch.float32, "exon_layer": 3} | options
     return Evo2ForExonClassification.from_pretrained(folder, **options)
-
-
-def stirred(model):
-    """LoRA starts at zero, where half its gradients vanish and any base gives the same result."""
-    torch.manual_seed(1)
-    for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.05)
-    return model
 
 
 def gradients(model):

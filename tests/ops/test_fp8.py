@@ -2,7 +2,7 @@ import pytest
 import torch
 from samples import relative_error
 
-from genomic_hf.errors import InputError
+from genomic_hf.common.errors import InputError
 from genomic_hf.ops import fp8
 
 SCALES = (56.0, 300.0)

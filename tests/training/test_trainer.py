@@ -15,8 +15,8 @@ from genomic_hf import (
     ExonTrainingArguments,
     InputError,
 )
-from genomic_hf.inference.predictor import to_probabilities
-from genomic_hf.models.head import exon_loss
+from genomic_hf.models.losses import binary_loss
+from genomic_hf.tasks.exons.predictor import to_probabilities
 from genomic_hf.training.usage import Usage
 from genomic_hf.training.weights import trained_weights
 
@@ -62,13 +62,13 @@ def trainer_for(tiny, name, rows=None, validation=None, callbacks=None, **option
 )
 def test_the_loss_on_paper(labels, expected):
     logits = torch.tensor([[[0], [math.log(3)]]])
-    assert exon_loss(logits, torch.tensor([labels]), 5).item() == pytest.approx(expected)
-    assert exon_loss(logits.bfloat16(), torch.tensor([labels]), 5).dtype == torch.float32
+    assert binary_loss(logits, torch.tensor([labels]), 5).item() == pytest.approx(expected)
+    assert binary_loss(logits.bfloat16(), torch.tensor([labels]), 5).dtype == torch.float32
 
 
 def test_probabilities_have_the_weights_bias_removed():
     logit = torch.tensor([[math.log(9 * 0.1 / 0.9)]], requires_grad=True)
-    exon_loss(logit.expand(10, 1), torch.tensor([1] + [0] * 9), 9).backward()
+    binary_loss(logit.expand(10, 1), torch.tensor([1] + [0] * 9), 9).backward()
     assert logit.grad.item() == pytest.approx(0, abs=1e-6)  # the optimum for a share of 0.1
     assert to_probabilities(logit.detach(), 9) == pytest.approx(0.1)
 
@@ -164,7 +164,7 @@ def test_a_run_leaves_its_record_and_logs_speed_and_memory(trained):
 
 
 def test_a_large_model_defaults_to_checkpointing_and_bfloat16(tiny, cli, monkeypatch):
-    monkeypatch.setattr("genomic_hf.models.configuration.SMALL_BELOW", 32)
+    monkeypatch.setattr("genomic_hf.architecture.configuration.SMALL_BELOW", 32)
     cli("train", "--model", tiny, *SPLITS, "--max_steps", 1)
     record = read_json("outputs/lora/run.json")
     assert (record["activation_checkpointing"], record["precision"]) == (True, "bfloat16")

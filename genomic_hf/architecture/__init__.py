@@ -1,0 +1,1 @@
+"""An Evo 2 without its weights: the configuration, the tokenizer and Arc's releases."""

@@ -1,0 +1,1 @@
+"""From a name to a folder: Arc's files and their conversion, stored models, cards, uploads."""
