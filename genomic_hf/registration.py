@@ -56,6 +56,7 @@ def with_pipelines() -> None:
     from genomic_hf.tasks.exons.pipeline import register_pipeline
 
     register_pipeline()
+    patches.keep_pipeline_off_the_hub(is_builtin)
     patches.check_token_pipelines_model(_require_classes)
 
 

@@ -142,6 +142,13 @@ class Evo2Config(PreTrainedConfig):
         if not has_labels:  # The library assumes two, and each of our heads has its own default.
             self.id2label = self.label2id = None
 
+    def to_diff_dict(self) -> dict[str, Any]:
+        """The library leaves out two unnamed labels, which are its default and not ours."""
+        settings = super().to_diff_dict()
+        if self.id2label:
+            settings |= {"id2label": self.id2label, "label2id": self.label2id}
+        return settings
+
     @classmethod
     def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
         """As in transformers, and also by `demo` or a release's name."""

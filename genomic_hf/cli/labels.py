@@ -41,10 +41,12 @@ def main(argv: list[str]) -> None:
 def _alone(path: str, options: Options) -> tuple[Pieces, list[str]]:
     if options.aliases:
         raise InputError("--aliases needs --fasta.")
-    parsed = read_annotation(path, options.feature)
-    cuts = parsed.intervals[:, 0].searchsorted(range(1, len(parsed.names)))
-    pieces = zip(parsed.names, np.split(parsed.intervals[:, 1:], cuts), strict=True)
-    return sorted(pieces, key=lambda piece: piece[0]), parsed.notes
+    parsed = read_annotation(path)
+    parsed.require(options.feature, path)
+    merged = parsed.transcripts.merged(options.feature)
+    cuts = merged[:, 0].searchsorted(range(1, len(parsed.names)))
+    pieces = zip(parsed.names, np.split(merged[:, 1:], cuts), strict=True)
+    return sorted(pieces, key=lambda piece: piece[0]), parsed.summary(options.feature)
 
 
 def _with_genome(path: str, options: Options) -> tuple[Pieces, list[str]]:

@@ -43,6 +43,20 @@ def route_names(auto: Any, is_ours: Callable[[Any], bool], ours: Any) -> None:
     auto.from_pretrained = classmethod(from_pretrained)
 
 
+def keep_pipeline_off_the_hub(is_ours: Callable[[Any], bool]) -> None:
+    """`pipeline` asks the Hub about a name before it gives it to the Auto classes."""
+    pipelines = import_module("transformers.pipelines")
+
+    def unless_ours(original: Callable[..., Any]) -> Callable[..., Any]:
+        def ask(name: Any, *args: Any, **kwargs: Any) -> Any:
+            return None if is_ours(name) else original(name, *args, **kwargs)
+
+        return ask
+
+    for name in ("resolve_revision", "find_adapter_config_file"):
+        setattr(pipelines, name, unless_ours(require(pipelines, name)))
+
+
 def check_token_pipelines_model(check: Callable[[Any], None]) -> None:
     """That pipeline takes the softmax over the logits, whatever they mean, and asks no model."""
     from transformers.pipelines import TokenClassificationPipeline

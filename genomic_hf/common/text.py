@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import codecs
-import gzip
-import zlib
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from genomic_hf.common.errors import InputError
+from xopen import xopen
+
+from genomic_hf.common.errors import InputError, one_line
 
 BLOCK = 1 << 20
 LONGEST_LINE = 1 << 24
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+# What people give by mistake, by how it starts.
 _OTHER_FORMATS = {
-    b"BZh": "a bzip2 file",
-    b"\xfd7zXZ": "an xz file",
-    b"\x28\xb5\x2f\xfd": "a zstd file",
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\x1f\x8b": "compressed twice",
-    b"version https://git-lfs": "a Git LFS pointer",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unzip it, or save it as text. In a zip from "
+    "NCBI, the genome is *_genomic.fna and the annotation is genomic.gff",
+    rb"\x1f\x8b": "compressed twice. Decompress it once",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
+    rb"\x43\x27\x41\x1a|\x1a\x41\x27\x43": "a 2bit file. Convert it with UCSC's twoBitToFa",
+    rb"\xeb\xf2\x89\x87": "a bigBed file. Convert it with UCSC's bigBedToBed",
+    rb"\s*LOCUS +\S+ +\d+ bp": "a GenBank file. Download FASTA and GFF3 in its place, or convert "
+    "it with EMBOSS's seqret",
+    rb"\s*ID   \S+.* BP\.": "an EMBL file. Download FASTA and GFF3 in its place, or convert it "
+    "with EMBOSS's seqret",
+    rb"(?i)\s*<(!doctype|html|\?xml|head)": "an HTML or XML page, perhaps from a failed download",
+    rb"[^\0]{0,4096}\0": "a binary file (or a tar archive), not text",
 }
 
 
@@ -35,36 +44,44 @@ def require_file(path: str | Path) -> Path:
 
 def read_blocks(path: Path) -> Iterator[bytes]:
     """The content in pieces, as UTF-8 with `\\n` line ends."""
-    with require_file(path).open("rb") as raw:
-        start = raw.peek(16)[:16]
-        compressed = start.startswith(b"\x1f\x8b")
-        if compressed and start[12:14] == b"BC":
-            _check_bgzip_end(raw, path)
+    # Opened by descriptor, the file has no name, and its content alone says how it is compressed.
+    with os.fdopen(os.open(require_file(path), os.O_RDONLY), "rb") as raw:
+        _check_bgzip_end(raw, path)
         try:
             held = b""
-            for block in _decoded(gzip.GzipFile(fileobj=raw) if compressed else raw, path):
+            for block in _decoded(xopen(raw, "rb", threads=0), path):
                 block = held + block
                 held = b"\r" if block.endswith(b"\r") else b""  # It may be half of a CRLF.
                 if b"\r" in block:
                     block = block.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 yield block
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{path} is a cut or damaged gzip file ({error}).") from None
         except UnicodeError:
             raise InputError(f"{path} is damaged UTF-16 or UTF-32 text.") from None
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise InputError(f"{path} is cut short or damaged ({one_line(error)}).") from None
+
+
+def read_line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Pieces that hold whole lines, each with the number of its first line, from 1."""
+    number, rest = 1, b""
+    for block in read_blocks(path):
+        lines, line_end, rest = (rest + block).rpartition(b"\n")
+        if line_end:
+            yield number, lines
+            number += lines.count(b"\n") + 1
+        if len(rest) > BLOCK and rest.isalpha():  # unwrapped bases, as at the end of a GFF3
+            rest = rest[:BLOCK]
+        if len(rest) > LONGEST_LINE:
+            raise at_line(path, number, f"the line is longer than {LONGEST_LINE:,} bytes")
+    if rest:
+        yield number, rest
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Each line with its number from 1."""
-    number, rest = 0, b""
-    for block in read_blocks(path):
-        *lines, rest = (rest + block).split(b"\n")
-        yield from enumerate(lines, number + 1)
-        number += len(lines)
-        if len(rest) > LONGEST_LINE:
-            raise at_line(path, number + 1, f"the line is longer than {LONGEST_LINE:,} bytes")
-    if rest:
-        yield number + 1, rest
+    for first, block in read_line_blocks(path):
+        yield from enumerate(block.split(b"\n"), first)
 
 
 def read_text(path: Path, largest: int = LONGEST_LINE) -> str:
@@ -94,6 +111,9 @@ def quoted(text: bytes) -> str:
 
 def _check_bgzip_end(raw: Any, path: Path) -> None:
     """A bgzip file cut between two blocks is still valid gzip."""
+    start = raw.peek(14)
+    if (start[:2], start[12:14]) != (b"\x1f\x8b", b"BC"):
+        return
     raw.seek(max(path.stat().st_size - len(_BGZIP_END), 0))
     if raw.read() != _BGZIP_END:
         raise InputError(f"{path} is a cut bgzip file: its end marker is missing.")
@@ -125,10 +145,6 @@ def _wide_encoding(start: bytes) -> str | None:
 def _check_is_text(start: bytes, path: Path) -> None:
     if not start.strip():
         raise InputError(f"{path} is empty.")
-    for magic, what in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise InputError(f"{path} is {what}. Give the text itself, plain or with gzip.")
-    if start.lstrip()[:9].lower().startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
-        raise InputError(f"{path} is an HTML or XML page, perhaps from a failed download.")
-    if b"\0" in start[:4096]:
-        raise InputError(f"{path} is a binary file (or a tar archive), not text.")
+    for pattern, what in _OTHER_FORMATS.items():
+        if re.match(pattern, start):
+            raise InputError(f"{path} is {what}.")

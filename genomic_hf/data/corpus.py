@@ -11,6 +11,8 @@ import xxhash
 from genomic_hf.common.errors import InputError
 from genomic_hf.common.files import digest
 from genomic_hf.common.options import AnnotatedGenomeOptions, DataOptions, SplitOptions
+from genomic_hf.data.overlap import KmerSample
+from genomic_hf.data.split_checks import balance_notes, sharing_notes, unannotated_notes
 from genomic_hf.data.splits import Splits, complete_splits, describe_spans
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Span
@@ -100,6 +102,9 @@ def training_corpus(options: DataOptions) -> Corpus:
     corpus = annotated_genomes(options)
     _split(corpus, options)
     corpus.check_both_classes()
+    spans = [span for spans in corpus.splits.values() for span in spans]
+    corpus.notes += unannotated_notes(spans, corpus.genomes)
+    corpus.notes += balance_notes({split: corpus.statistics(split) for split in corpus.splits})
     return corpus
 
 
@@ -157,5 +162,6 @@ def _split(corpus: Corpus, options: SplitOptions) -> None:
         "test": options.test_chromosomes,
     }
     named = {name: named_spans(corpus, flag) for name, flag in flags.items() if flag is not None}
-    corpus.splits, notes = complete_splits(corpus.splits | named, corpus.genomes)
-    corpus.notes += notes
+    kmers = KmerSample([labelled.genome for labelled in corpus.genomes])
+    corpus.splits, notes = complete_splits(corpus.splits | named, corpus.genomes, kmers)
+    corpus.notes += [*notes, *sharing_notes(corpus.splits, kmers)]

@@ -9,6 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from genomic_hf.common.errors import InputError, some
+from genomic_hf.data.overlap import KmerSample
 from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Span
 from genomic_hf.genome.labels import LabelledGenome
@@ -20,15 +21,47 @@ LONGEST_GAP = 10_000
 Splits = dict[str, list[Span]]
 
 
-def complete_splits(named: Splits, genomes: list[LabelledGenome]) -> tuple[Splits, list[str]]:
+def complete_splits(
+    named: Splits, genomes: list[LabelledGenome], kmers: KmerSample
+) -> tuple[Splits, list[str]]:
     """Add the splits that the user did not name; returns all three, and notes on the choice."""
     _check_disjoint(named, genomes)
     everything = [span for index, g in enumerate(genomes) for span in g.spans(index)]
-    spare = _without(everything, [span for spans in named.values() for span in spans])
+    taken = [span for spans in named.values() for span in spans]
+    copies = kmers.copies(everything) if len(named) < len(SPLITS) else {}
+    touched = {span[:2] for span in taken}
+    copies = {copy: source for copy, source in copies.items() if copy[:2] not in touched}
+    originals = [span for span in everything if span not in copies]
+    if len(originals) < len(SPLITS):  # What a copy does not repeat may make up the number.
+        parts = {copy: kmers.own_part(copy, source) for copy, (source, _) in copies.items()}
+        originals += [part for copy, part in parts.items() if part.length > copy.length / 5]
+    splits, notes = _draw(named, _without(originals, taken), _bases(originals), genomes)
+    held_out = {span[:2] for name in ("validation", "test") for span in splits[name]}
+    if "train" not in named:
+        safe = [copy for copy, (source, _) in copies.items() if source[:2] not in held_out]
+        drawn = {span[:2] for span in originals}
+        splits["train"] += [copy for copy in safe if copy[:2] not in drawn]
+    _check_disjoint(splits, genomes)
+    if copies:
+        shown = (
+            f"{describe_spans([copy], genomes)} ({share:.0%} is in "
+            f"{describe_spans([source], genomes)})"
+            for copy, (source, share) in copies.items()
+        )
+        notes.append(
+            f"Warning: {len(copies):,} sequences mostly repeat another: {some(shown, 3)}. What "
+            "they repeat is kept within one split."
+        )
+    return {name: sorted(splits[name]) for name in SPLITS}, notes
+
+
+def _draw(
+    named: Splits, spare: list[Span], bases: int, genomes: list[LabelledGenome]
+) -> tuple[Splits, list[str]]:
     splits, notes = {"train": spare, **named}, []
     outside = spare if "train" in named else []
     missing = [name for name in ("test", "validation") if name not in named]
-    target = HELD_OUT_SHARE * _bases(everything)
+    target = HELD_OUT_SHARE * bases
     # Two outside sequences serve both splits; whatever is still missing comes out of training.
     sources = [outside if len(outside) > index else None for index in range(len(missing))]
     inside = sources.count(None)
@@ -53,8 +86,7 @@ def complete_splits(named: Splits, genomes: list[LabelledGenome]) -> tuple[Split
     for name in SPLITS:
         if not _bases(splits[name]):
             raise InputError(f"No sequence is left for the {name} split. Give it more data.")
-    _check_disjoint(splits, genomes)
-    return {name: sorted(splits[name]) for name in SPLITS}, notes
+    return splits, notes
 
 
 def describe_spans(spans: list[Span], genomes: list[LabelledGenome]) -> str:

@@ -1,169 +1,107 @@
-"""Read an annotation, in whichever format its content shows, into merged intervals."""
+"""Read an annotation, in whichever format its content shows, into transcripts."""
 
 from __future__ import annotations
 
-import csv
 import json
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from genomic_hf.common import files, formats
-from genomic_hf.common.errors import InputError, some
-from genomic_hf.common.text import at_line, decode, quoted, read_lines, require_file
-from genomic_hf.genome import intervals as iv
-from genomic_hf.genome.bed import add_bed_row, looks_like_bed
-from genomic_hf.genome.gff import add_gff_row, looks_like_gff
-from genomic_hf.genome.rows import CDS, EXON, NO_TRANSCRIPT, Rows
-
-FEATURES = ("exon", "cds")
-_SHORTEST_INTRON = 20  # Shorter gaps in a transcript patch frameshifts; nothing is spliced there.
-_COLUMN_TITLES = {b"chrom", b"chr", b"chromosome", b"seqid", b"seqname", b"seqnames", b"sequence"}
+from genomic_hf.common.errors import InputError
+from genomic_hf.common.text import at_line, decode, quoted, require_file
+from genomic_hf.genome.assembler import Assembler, Counts, account, by_type
+from genomic_hf.genome.bed import BedReader, as_gff, is_converted_gff, looks_like_bed
+from genomic_hf.genome.gff import add_gff_rows, looks_like_gff
+from genomic_hf.genome.rows import Rows
+from genomic_hf.genome.table import read_table
+from genomic_hf.genome.transcripts import Transcripts
 
 
 @dataclass
 class Annotation:
-    names: list[str]
-    intervals: NDArray[np.int64]  # sequence index, start, end; merged and sorted
-    introns: NDArray[np.int64]  # sequence index, start, end, strand (1, -1, or 0 if unknown)
-    furthest: list[list[int]]  # for each sequence, the largest end and its line
+    names: list[str]  # of the sequences that the transcripts are on
+    transcripts: Transcripts
+    rows_on: list[int]  # for each sequence, the rows that were used
+    furthest_line: list[int]  # for each sequence, the line with the largest end
     circular: list[str]
+    counts: Counts
     notes: list[str]
 
+    def summary(self, feature: str) -> list[str]:
+        return [*account(self.counts, feature), *self.notes]
 
-def read_annotation(path: str | Path, feature: str = "exon") -> Annotation:
-    if feature not in FEATURES:
-        raise InputError(f"--feature must be exon or cds, not {feature!r}.")
+    def require(self, feature: str, path: str | Path) -> None:
+        if not len(self.transcripts.blocks(feature)):
+            raise InputError(
+                f"{path} has no CDS rows (in BED, no thick part), so it shows no coding sequence. "
+                "`--feature exon` takes its rows as they are, but gene models need CDS."
+            )
+
+
+def read_annotation(path: str | Path) -> Annotation:
     rows = _read_rows(require_file(path))
-    table = np.frombuffer(rows.values, dtype=np.int64).reshape(-1, 6)
-    chosen, notes = _choose(table, rows, feature)
-    sequence, transcript, _, strand, start, end = table[chosen].T
-    merged = _merge_by(sequence, start, end)
-    if not len(merged):
-        raise _nothing_to_label(rows, feature)
-    grouped = transcript != NO_TRANSCRIPT
-    blocks = _merge_by(transcript[grouped], start[grouped], end[grouped])
-    gaps = np.stack([blocks[1:, 0], blocks[:-1, 2], blocks[1:, 1]], axis=1)
-    gaps = gaps[(blocks[1:, 0] == blocks[:-1, 0]) & (gaps[:, 2] - gaps[:, 1] >= _SHORTEST_INTRON)]
-    a_row = np.zeros(len(rows.transcripts) + 1, dtype=np.int64)
-    a_row[transcript] = np.arange(len(transcript))
-    owner = a_row[gaps[:, 0]]
-    introns = np.unique(np.column_stack([sequence[owner], gaps[:, 1:], strand[owner]]), axis=0)
+    assembler = Assembler(rows)
+    transcripts = assembler.transcripts
+    if not len(transcripts.exons):
+        found = by_type(sum(map(Counter, assembler.counts.values()), Counter()), 12)
+        raise InputError(f"{path} has no exon or CDS rows. Types found: {found or 'none'}.")
+    present, transcripts.sequence = np.unique(transcripts.sequence, return_inverse=True)
+    line, end = assembler.parts["line"], assembler.parts["end"]
+    sequence = present.searchsorted(assembler.parts["sequence"])
+    is_new_row = np.diff(line, prepend=0) != 0
+    furthest = np.lexsort([end, sequence])[np.bincount(sequence).cumsum() - 1]
+    names = list(rows.sequences)
     return Annotation(
-        names=[decode(name) for name in rows.sequences],
-        intervals=merged,
-        introns=introns,
-        furthest=[list(rows.furthest[index]) for index in range(len(rows.sequences))],
+        names=[decode(names[index]) for index in present],
+        transcripts=transcripts,
+        rows_on=np.bincount(sequence[is_new_row], minlength=len(present)).tolist(),
+        furthest_line=line[furthest].tolist(),
         circular=sorted(decode(name) for name in rows.circular),
-        notes=notes,
+        counts=assembler.counts,
+        notes=assembler.notes,
     )
 
 
-def cached_annotation(path: Path, feature: str) -> Annotation:
-    key = files.digest(formats.ANNOTATION.version, files.file_digest(require_file(path)), feature)
+def cached_annotation(path: Path) -> Annotation:
+    key = files.digest(formats.ANNOTATION.version, files.file_digest(require_file(path)))
 
     def build(stored: Path) -> None:
-        fields = vars(read_annotation(path, feature))
-        arrays = {name: fields.pop(name) for name in ("intervals", "introns")}
+        fields = vars(read_annotation(path))
+        arrays = vars(fields.pop("transcripts"))
+        lists = {name: arrays.pop(name) for name in ("genes", "names")}
         with stored.open("wb") as file:
-            np.savez(file, rest=np.frombuffer(json.dumps(fields).encode(), np.uint8), **arrays)
+            text = json.dumps([fields, lists]).encode()
+            np.savez(file, text=np.frombuffer(text, np.uint8), **arrays)
 
     def read(stored: Path) -> Annotation:
         with np.load(stored) as archive:
-            rest = json.loads(archive["rest"].tobytes())
-            return Annotation(intervals=archive["intervals"], introns=archive["introns"], **rest)
+            arrays = dict(archive)
+        fields, lists = json.loads(arrays.pop("text").tobytes())
+        return Annotation(transcripts=Transcripts(**arrays, **lists), **fields)
 
     return files.cached(files.cache_dir("annotations") / f"{key}.npz", build, read)
 
 
-def read_table(path: Path) -> Iterator[tuple[int, list[bytes]]]:
-    """The columns of each data row, with its line number."""
-    first = True
-    for number, line in read_lines(path):
-        line = line.strip().removeprefix(b"\xef\xbb\xbf")  # Joined files keep their marks.
-        if line[:1] in (b"#", b">", b"") or line.startswith(
-            (b'"#', b"track ", b"track\t", b"browser ")
-        ):
-            if line.startswith(b">") and first:
-                raise at_line(
-                    path, number, "this is FASTA, not an annotation; are the files swapped"
-                )
-            if line.upper().startswith((b">", b"##FASTA")):
-                return
-            continue
-        fields = line.split(b"\t") if b"\t" in line else line.split()
-        if line.startswith(b'"') or b'\t"' in line:  # as a spreadsheet saves it
-            fields = [cell.encode() for cell in _unquoted(decode(line), path, number)]
-        is_title = fields[0].lower() in _COLUMN_TITLES and not any(map(bytes.isdigit, fields))
-        if not (first and is_title):
-            first = False
-            yield number, fields
-
-
-def _unquoted(line: str, path: Path, number: int) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter="\t"))
-    except csv.Error as error:
-        raise at_line(path, number, f"its quoting cannot be read ({error})") from None
-
-
 def _read_rows(path: Path) -> Rows:
-    rows, is_gff, columns = Rows(path), False, 0
-    for number, fields in read_table(path):
-        if not columns:
-            is_gff, columns = looks_like_gff(fields), len(fields)
-            if not is_gff and not looks_like_bed(fields):
-                shown = quoted(b" ".join(fields))
-                raise at_line(
-                    path, number, f"{shown} is not a row of GTF, GFF or BED, or has too few columns"
-                )
-        if is_gff:
-            add_gff_row(rows, number, fields)
-        else:
-            add_bed_row(rows, number, fields, columns)
+    rows, batches = Rows(path), read_table(path)
+    if (first := next(batches, None)) is None:
+        return rows
+    (number, fields), batches = next(first.each()), chain([first], batches)
+    if is_converted_gff(fields):
+        for batch in batches:
+            add_gff_rows(rows, as_gff(batch, rows))
+    elif looks_like_gff(fields):
+        for batch in batches:
+            add_gff_rows(rows, batch)
+    elif looks_like_bed(fields):
+        reader = BedReader(rows, len(fields))
+        for batch in batches:
+            reader.add_rows(batch)
+    else:
+        problem = "is not a row of GTF, GFF or BED, or has too few columns"
+        raise at_line(path, number, f"{quoted(b' '.join(fields))} {problem}")
     return rows
-
-
-def _choose(
-    table: NDArray[np.int64], rows: Rows, feature: str
-) -> tuple[NDArray[np.bool_], list[str]]:
-    transcript, kind = table[:, 1], table[:, 2]
-    if feature == "cds":
-        return kind == CDS, []
-    has_exons = np.zeros(len(rows.transcripts) + 1, dtype=bool)
-    has_exons[transcript[kind == EXON]] = True
-    has_exons[NO_TRANSCRIPT] = False
-    # TAIR gives each CDS a second parent, the protein, which is no transcript without exons.
-    stand_in = (kind != EXON) & ~has_exons[transcript]
-    shared = [t for group in rows.also_in if has_exons[group].any() for t in group]
-    count = len(np.setdiff1d(transcript[stand_in], shared))
-    notes = [
-        f"{count:,} transcripts have no exon rows; their CDS, UTR and stop codon rows are used."
-    ]
-    return (kind == EXON) | stand_in, notes if count else []
-
-
-def _merge_by(
-    group: NDArray[np.int64], start: NDArray[np.int64], end: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    """Merge within each group, by laying the groups out far apart on one line."""
-    stride = int(end.max(initial=0)) + 2
-    if stride * (int(group.max(initial=0)) + 1) >= 1 << 63:
-        raise InputError("The annotation has too many transcripts for coordinates this large.")
-    merged = iv.merge(np.stack([start, end], axis=1) + group[:, None] * stride)
-    return np.column_stack([merged[:, 0] // stride, merged % stride])
-
-
-def _nothing_to_label(rows: Rows, feature: str) -> InputError:
-    if feature == "cds" and rows.values:
-        return InputError(
-            f"{rows.path} has no CDS rows (in BED, no thick part). Use --feature exon to take its "
-            "rows as they are."
-        )
-    found = some(
-        (f"{decode(name)} ({count})" for name, count in rows.other_types.most_common()), 12
-    )
-    return InputError(f"{rows.path} has no exon or CDS rows. Types found: {found or 'none'}.")

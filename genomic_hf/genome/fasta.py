@@ -33,7 +33,7 @@ def as_bases(text: str, what: str) -> NDArray[np.uint8]:
 
 
 def read_fasta(path: Path) -> Iterator[str | bytes]:
-    """Each record's name as `str`, followed by its bases as any number of `bytes` pieces."""
+    """Each record's header as `str`, followed by its bases as any number of `bytes` pieces."""
     seen: dict[str, int] = {}
     line, pending, at_line_start = 1, b"", True
     for block in _ending_in_newline(read_blocks(path)):
@@ -47,7 +47,7 @@ def read_fasta(path: Path) -> Iterator[str | bytes]:
                     break
                 text = block[position:end]
                 if is_header:
-                    yield _new_name(text, seen, path, line)
+                    yield _new_header(text, seen, path, line)
                 elif text.strip() and not text.startswith((b";", b"#")):
                     raise _not_fasta(text, path, line)
             else:
@@ -69,14 +69,14 @@ def _ending_in_newline(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield b"\n"
 
 
-def _new_name(header: bytes, seen: dict[str, int], path: Path, line: int) -> str:
+def _new_header(header: bytes, seen: dict[str, int], path: Path, line: int) -> str:
     words = decode(header[1:]).split()
     if not words or not words[0].isprintable():
         raise at_line(path, line, "the header has no readable name")
     if words[0] in seen:
         raise at_line(path, line, f"duplicate name {words[0]!r}, first on line {seen[words[0]]}")
     seen[words[0]] = line
-    return words[0]
+    return " ".join(words)
 
 
 def _not_fasta(text: bytes, path: Path, line: int) -> InputError:
@@ -90,8 +90,11 @@ def _not_fasta(text: bytes, path: Path, line: int) -> InputError:
 def _bad_letter(text: bytes, path: Path, line: int) -> InputError:
     index = next(i for i, byte in enumerate(text) if not _TABLE[byte] and byte not in _SPACE)
     letter = text[index : index + 1]
-    if letter.upper() in b"EFIJLOPQZ*":
+    row = text[text.rfind(b"\n", 0, index) + 1 :].partition(b"\n")[0]
+    if letter != b">" and not set(row.upper()).isdisjoint(b"EFIJLOPQZ"):
         hint = "; this looks like protein, and a DNA genome is needed"
+    elif letter == b"*":
+        hint = "; some assemblers mark a doubtful place so. Replace it with N, or remove it"
     elif letter in b"-.":
         hint = "; this looks like an alignment, whose gaps would shift every coordinate"
     else:

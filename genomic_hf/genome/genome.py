@@ -50,7 +50,8 @@ class Genome:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         index = files.read_json(folder / "index.json", formats.GENOME)
-        self.names: list[str] = index["names"]
+        self.headers: list[str] = index["headers"]
+        self.names = [header.partition(" ")[0] for header in self.headers]
         self.digests: list[str] = index["digests"]
         self.offsets = np.cumsum([0, *index["lengths"]])
         with np.load(folder / "unknown.npz") as unknown:
@@ -150,11 +151,11 @@ class Genome:
 
 def prepare_genome(path: Path, folder: Path) -> None:
     folder.mkdir()
-    names, lengths, digests, hasher = [], [], [], xxhash.xxh3_64()
+    headers, lengths, digests, hasher = [], [], [], xxhash.xxh3_64()
     with (folder / "bases").open("wb") as output:
         for item in read_fasta(path):
             if isinstance(item, str):
-                names.append(item)
+                headers.append(item)
                 lengths.append(0)
                 digests.append(hasher.hexdigest())
                 hasher.reset()
@@ -178,7 +179,7 @@ def prepare_genome(path: Path, folder: Path) -> None:
     np.savez(
         folder / "unknown.npz", gaps=joined[_is_gap(joined)], areas=iv.merge(np.concatenate(areas))
     )
-    index = {"names": names, "lengths": lengths, "digests": digests}
+    index = {"headers": headers, "lengths": lengths, "digests": digests}
     checksum = files.file_digest(folder / "bases")
     files.write_json(folder / "index.json", index | {"checksum": checksum}, formats.GENOME)
 

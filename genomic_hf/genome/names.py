@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from genomic_hf.common.errors import InputError, some
@@ -34,12 +35,25 @@ class NameMatcher:
         found = {exact[other] for other in synonyms if other in exact} or {
             index for other in (name, *synonyms) for index in self._by_key.get(_key(other), ())
         }
+        if not found:
+            found = self._by_header.get(_header_key(name), set())
+        if not found and "|" in name:
+            found = {exact[accession] for accession in _accessions(name) if accession in exact}
         if len(found) > 1:
             choices = " or ".join(sorted(self.genome.names[index] for index in found))
             raise InputError(f"The name {name!r} is ambiguous: it could be {choices} in the FASTA.")
         if found:
             self.matched[name] = self.genome.names[min(found)]
         return min(found, default=None)
+
+    @cached_property
+    def _by_header(self) -> dict[str, set[int]]:
+        """Gene finders name a sequence by its whole header, and ENA puts bars in front."""
+        found = defaultdict(set)
+        for index, header in enumerate(self.genome.headers):
+            for name in (header, *_accessions(self.genome.names[index])):
+                found[_header_key(name)].add(index)
+        return found
 
     def span(self, name: str, start: int | None = None, end: int | None = None) -> Span:
         """A whole sequence, or [start, end) of it."""
@@ -60,8 +74,7 @@ class NameMatcher:
     def spans(self, wanted: str | Iterable[object]) -> list[Span]:
         """From names and `name:start-end` (1-based, inclusive), as a list or comma-separated."""
         if isinstance(wanted, str):
-            ranges = r"(?<=:)[0-9]{1,3}(,[0-9]{3})*-[0-9]{1,3}(,[0-9]{3})*(?=,|$)"
-            wanted = re.sub(ranges, lambda match: match[0].replace(",", ""), wanted).split(",")
+            wanted = self._split(wanted)
         spans = []
         for item in filter(None, (str(item).strip() for item in wanted)):
             match = re.fullmatch(r"(.+):([0-9]+)-([0-9]+)", item)
@@ -72,6 +85,22 @@ class NameMatcher:
         if not spans:
             raise InputError("A list of sequences is empty.")
         return spans
+
+    def _split(self, text: str) -> list[str]:
+        """At commas, but for those within a position or within a name that the FASTA has."""
+        ranges = r"(?<=:)[0-9]{1,3}(,[0-9]{3})*-[0-9]{1,3}(,[0-9]{3})*(?=,|$)"
+        cells = re.sub(ranges, lambda match: match[0].replace(",", ""), text).split(",")
+        most = max(header.count(",") for header in self.genome.headers) + 1
+        items: list[str] = []
+        while cells:
+            joined = (",".join(cells[:count]) for count in range(min(most, len(cells)), 1, -1))
+            items.append(next((item for item in joined if self._has(item.strip())), cells[0]))
+            del cells[: items[-1].count(",") + 1]
+        return items
+
+    def _has(self, item: str) -> bool:
+        names = item, re.sub(r":[0-9]+-[0-9]+$", "", item)
+        return any(n in self.genome.index_of or _header_key(n) in self._by_header for n in names)
 
     def take_notes(self) -> list[str]:
         pairs, self.matched = [f"{a} = {b}" for a, b in self.matched.items()], {}
@@ -91,6 +120,15 @@ def merge_spans(spans: Iterable[Span]) -> list[Span]:
 def _key(name: str) -> str:
     key = re.sub(r"^chr(omosome)?_?", "", name.lower())
     return "mt" if key == "m" else key
+
+
+def _header_key(header: str) -> str:
+    return re.sub(r"[\s_|]+", "_", header.strip())
+
+
+def _accessions(name: str) -> list[str]:
+    """As in `ENA|AB000001|AB000001.1` and `gi|123|ref|NC_000001.1|`."""
+    return [part for part in name.split("|") if re.fullmatch(r"[A-Z]+_?[A-Z]*[0-9.]{5,}", part)]
 
 
 def _read_aliases(path: Path) -> list[list[str]]:

@@ -79,6 +79,7 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
         """
         name = pretrained_model_name_or_path
         hub = {option: kw.pop(option) for option in HUB_OPTIONS if option in kw}
+        kw.pop("code_revision", None)  # `pipeline` passes it on, and it is for remote code.
         # The Auto classes swap an adapter's name for its base's, and would then load the adapter
         # without its layer, class weight and calibration.
         swapped = kw.pop("adapter_kwargs", None) or {}
@@ -129,7 +130,10 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
         missing, misshapen = set(report["missing_keys"]), {k for k, *_ in report["mismatched_keys"]}
         if lacking := sorted(key for key in missing if not key.startswith(HEAD)):
             raise InputError(f"{stored.name} lacks weights that this model needs: {some(lacking)}")
-        if not may_differ and (wrong := sorted(k for k in misshapen if not k.startswith(HEAD))):
+        wrong = sorted(key for key in misshapen if not key.startswith(HEAD))
+        if stored.task == cls.task and config.num_labels == original.num_labels:
+            wrong += sorted(key for key in missing | misshapen if key.startswith(HEAD))
+        if wrong and not may_differ:
             raise InputError(f"The config does not fit {stored.name}'s weights: {some(wrong)}")
         model.name_or_path = model.config.name_or_path = canonical_name(stored.name)
         model.config.base_fingerprint = fingerprint

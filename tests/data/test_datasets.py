@@ -107,7 +107,10 @@ def test_a_sheet_may_have_other_columns_but_not_splits_under_another_title():
 def test_one_genome_in_two_splits_is_caught_by_content():
     genome_files("a", [300]), genome_files("b", [300]), genome_files("c", [300], 5)
     Path("sheet.tsv").write_text(
-        "name\tfasta\tannotation\n" + "".join(f"{n}\t{n}.fa\t{n}.bed\n" for n in "abc")
+        "name\tfasta\tannotation\tsplit\n"
+        + "".join(
+            f"{n}\t{n}.fa\t{n}.bed\t{s}\n" for n, s in zip("abc", ("test", "val", ""), strict=True)
+        )
     )
     with pytest.raises(InputError, match="share sequence"):
         load_exon_dataset(genomes="sheet.tsv")

@@ -85,7 +85,8 @@ def test_100_000_contigs():
         ("c\tsource\texon\t1\t9\t.\t+\t.\tx\n", "swapped"),
         ("\n", "empty"),
         (">a\nNNNN\n", "no A, C, G or T"),
-        (gzip.compress(ragged(0).encode(), mtime=0)[:-20], "cut or damaged gzip"),
+        (gzip.compress(ragged(0).encode(), mtime=0)[:-20], "cut short or damaged"),
+        (">a\nACGT*ACGT\n", "line 2: .*doubtful place"),
         (bgzip(ragged(0).encode())[:-28], "cut bgzip"),
     ],
 )
@@ -118,3 +119,7 @@ def test_interval_arithmetic_matches_masks(seed):
     np.testing.assert_array_equal(iv.subtract(first, second), iv.from_mask(masks[0] & ~masks[1]))
     assert iv.covered(first, second).tolist() == [masks[0][a:b].sum() for a, b in second]
     assert iv.count_equal(first, second) == len(set(map(tuple, first)) & set(map(tuple, second)))
+
+
+def test_a_plain_file_named_gz_is_read():
+    assert records(">one\nACGT\n", "g.fa.gz") == {"one": "ACGT"}

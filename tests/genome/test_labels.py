@@ -54,9 +54,37 @@ def test_accessions_match_through_aliases(aliases):
     assert labelled(["NC_000020.10"], "chr20\t0\t2\n", aliases="aliases").exons.tolist() == [[0, 2]]
 
 
-def test_a_row_beyond_the_sequence_is_refused():
-    with pytest.raises(InputError, match="line 2: 51 is beyond the end of c"):
-        labelled(["c"], "c\t0\t50\nc\t9\t51\n")
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        ("c1 Some species, scaffold 1", "c1 Some species, scaffold 1"),
+        ("c1 Some species, scaffold 1", "c1_Some_species,_scaffold_1"),
+        ("ENA|AB000001|AB000001.1 text", "AB000001.1"),
+        ("AB000001.1", "ENA|AB000001|AB000001.1"),
+        ("a,b", "a,b"),
+    ],
+)
+def test_a_sequence_goes_by_its_header_or_accession_in_a_file_or_a_list(header, name):
+    genome = labelled(["a", header], f"{name}\t0\t2\n")
+    assert genome.exons.tolist() == [[50, 52]]
+    spans = NameMatcher(genome.genome).spans(f"{name}:2-3,a")
+    assert [span[2:] for span in spans] == [(51, 53), (0, 50)]
+
+
+@pytest.mark.parametrize(
+    ("end", "strand", "exons", "said"),
+    [(53, ".", [[40, 50]], "Clipped"), (65, "+", [[0, 15], [40, 50]], "taken as circular")],
+)
+def test_a_gene_over_the_end_is_clipped_or_goes_round(end, strand, exons, said):
+    genome = labelled(["c"], f"c\t40\t{end}\tg\t0\t{strand}\n")
+    assert genome.exons.tolist() == exons
+    assert any(said in note for note in genome.notes)
+
+
+@pytest.mark.parametrize("bed", ["c\t0\t50\nc\t9\t61\n", "c\t0\t50\tg\t0\t+\nc\t55\t61\th\t0\t+\n"])
+def test_a_row_beyond_the_sequence_is_refused(bed):
+    with pytest.raises(InputError, match="line 2: 61 is beyond the end of c"):
+        labelled(["c"], bed)
 
 
 def test_the_wrong_assembly_stops_unless_told(cli):

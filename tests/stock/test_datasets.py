@@ -42,7 +42,9 @@ def test_stock_trainer_takes_the_step_that_ours_takes_on_uneven_windows(tiny, wi
     options = {"max_steps": 1, "per_device_train_batch_size": 9, "optim": "sgd", "warmup_steps": 0}
     options |= {"learning_rate": 0.1, "save_strategy": "no"}
     stock = Trainer(exon_model(tiny), TrainingArguments(**options), train_dataset=windows)
-    ours = ExonTrainer(exon_model(tiny), ExonTrainingArguments(pos_weight=1, **options), None, windows)
+    ours = ExonTrainer(
+        exon_model(tiny), ExonTrainingArguments(pos_weight=1, **options), None, windows
+    )
     assert stock.train().training_loss == pytest.approx(ours.train().training_loss)
     torch.testing.assert_close(stock.model.state_dict(), ours.model.state_dict())
     assert stock.predict(windows).predictions.shape == (9, 128, 1)

@@ -100,7 +100,7 @@ def test_predict_runs_what_stock_peft_and_trainer_saved_and_says_it_is_not_calib
     import pybigtools
 
     model = get_peft_model(base("demo", exon_layer=1), LoraConfig(task_type="TOKEN_CLS"))
-    rows = load_exon_dataset(chromosomes="chr1_a:1-300", window=128)["train"]
+    rows = load_exon_dataset(chromosomes="chr1_a:1-1100", window=128)["train"]
     args = TrainingArguments(max_steps=2, learning_rate=0.01, save_strategy="no")
     trainer = Trainer(model, args, train_dataset=rows)
     trainer.train()

@@ -45,7 +45,7 @@ def rows_of(label, count=4):
 @pytest.mark.parametrize("kind", ["exons", "classes", "next base"])
 def test_stock_trainer_takes_the_same_step_with_accumulation_as_with_a_batch(tiny, kind):
     tokenizer, updates = AutoTokenizer.from_pretrained(tiny), []
-    rows = [tokenizer(row["sequence"]) | row for row in rows_of(lambda base: int(base == "G"))]
+    rows = [tokenizer(row.pop("sequence")) | row for row in rows_of(lambda base: int(base == "G"))]
     collator = DataCollatorForTokenClassification(tokenizer)
     if kind == "next base":
         tokenizer.padding_side, rows = "right", [{"input_ids": row["input_ids"]} for row in rows]
@@ -219,7 +219,9 @@ def test_accelerates_own_loop_lowers_the_loss(tiny):
     accelerator, model = Accelerator(gradient_accumulation_steps=2), Evo2PeftModel(per_base(tiny))
     rows = [{"input_ids": ids, "labels": (ids == ord("G")).long()} for ids in random_ids(16, 30)]
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-    model, optimizer, loader = accelerator.prepare(model, optimizer, torch.utils.data.DataLoader(rows))
+    model, optimizer, loader = accelerator.prepare(
+        model, optimizer, torch.utils.data.DataLoader(rows)
+    )
     for batch in loader:
         with accelerator.accumulate(model):
             accelerator.backward(loss := model(**batch).loss)
