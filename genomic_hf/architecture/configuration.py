@@ -140,7 +140,7 @@ class Evo2Config(PreTrainedConfig):
         self.number_of_conv_states = 2
         super().__post_init__(**kwargs)
         if not has_labels:  # The library assumes two, and each of our heads has its own default.
-            self.id2label = self.label2id = None
+            self.update(dict.fromkeys(("id2label", "label2id")))
 
     def to_diff_dict(self) -> dict[str, Any]:
         """The library leaves out two unnamed labels, which are its default and not ours."""

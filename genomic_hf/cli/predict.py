@@ -1,7 +1,8 @@
 """Apply a trained model to new sequence; the model says what is written.
 
-An exon model writes exons.bed and exon_probability.bw. If the command is killed, the same
-command goes on from where it stopped.
+An exon model writes exons.bed and exon_probability.bw; a gene finder genes.gff3, proteins.faa and
+cds_probability.bw; and a model of whole sequences predictions.tsv. If the command is killed, the
+same command goes on from where it stopped.
 
 Example:
   genomic-hf predict my-run --fasta new_genome.fa.gz --output_dir predictions

@@ -48,6 +48,10 @@ def show_training_help(
     rows = [
         f"  --{name:<32}{large.get(name, 'as usual')!s:<14}{value}" for name, value in small.items()
     ]
+    if defaults.small_layer is not None:
+        rows.append(f"  --{'layer':<32}{'as above':<14}{defaults.small_layer}")
+    for name, value in defaults.small_lora.items():
+        rows.append(f"  --{'lora_rank' if name == 'r' else name:<32}{'as above':<14}{value}")
     others = textwrap.fill(
         "TrainingArguments' flags work too, such as --output_dir, --max_steps, --deepspeed, "
         "--resume_from_checkpoint and --push_to_hub, but for these: "

@@ -1,7 +1,7 @@
 """The flags that several commands share. Nothing here imports torch, so that help is quick."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -9,6 +9,7 @@ from genomic_hf.common.errors import InputError
 
 LARGEST_COUNT = 2**31 - 1
 LONGEST_WINDOW = 1 << 24
+Names = str | Sequence[str] | None  # of sequences, as Python takes them
 
 
 def flag(default: Any, help: str, **options: Any) -> Any:
@@ -181,6 +182,9 @@ class RunOptions:
 
     pos_weight: float | None = flag(None, "Weight of exon bases. Default: negatives / positives.")
     max_eval_bases: int = flag(2_000_000, "Most validation bases used at a time; 0 for all.")
+    muon: bool = flag(
+        False, "Train matrices with Muon, and the rest with Adam. Not with DeepSpeed."
+    )
     profile: str | None = flag(None, "An Accelerate profile, by name or path.")
     use_deepspeed: bool = flag(False, "Use DeepSpeed; alone, it picks the stage that fits.")
     deepspeed_config: str | None = flag(None, "The same as --deepspeed: a JSON file or its name.")
@@ -208,6 +212,10 @@ class DeviceOptions(ArithmeticOptions):
 class PredictOptions(OutputOptions, FastaOptions):
     regions: str | None = flag(None, "A BED file, or names and name:start-end with commas.")
     chromosomes: str | None = flag(None, "The same as --regions.")
+    no_bigwig: bool = flag(False, "Leave out the bigWig, which is the largest output.")
+    bigwig_decimals: int | None = flag(
+        None, "Round its values. Default: 2 for genes, and no rounding for exons.", within=(1, 7)
+    )
 
 
 @dataclass(kw_only=True)
@@ -220,10 +228,12 @@ class EvaluateOptions(OutputOptions, AnnotatedGenomeOptions):
 
 @dataclass(frozen=True)
 class Defaults:
-    """A command's own defaults for `TrainingArguments`."""
+    """A command's own defaults for `TrainingArguments`, and for a small model's layer and LoRA."""
 
     every_model: dict[str, Any] = field(default_factory=dict)
     small_models: dict[str, Any] = field(default_factory=dict)
+    small_layer: int | None = None
+    small_lora: dict[str, Any] = field(default_factory=dict)
 
     def of(self, is_small: bool) -> dict[str, Any]:
         return self.every_model | (self.small_models if is_small else {})

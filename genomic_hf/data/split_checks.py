@@ -12,7 +12,7 @@ from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Span
 from genomic_hf.genome.labels import LabelledGenome
 
-_MOST_SHARED = 0.1
+_LEAST_SHOWN, _MOST_SHARED = 0.001, 0.1
 _WIDEST_RATIO = 2
 # A stretch with no gene is odd from this many bases, median gaps, and share of its sequence.
 _LONG_BASES, _LONG_GAPS, _LONG_SHARE = 10_000, 30, 0.1
@@ -21,9 +21,15 @@ _LONG_BASES, _LONG_GAPS, _LONG_SHARE = 10_000, 30, 0.1
 def sharing_notes(splits: Splits, kmers: KmerSample) -> list[str]:
     pairs = (("validation", "train"), ("test", "train"), ("test", "validation"))
     shares = {pair: kmers.shared(splits[pair[0]], splits[pair[1]]) for pair in pairs}
-    shown = {f"{share:.1%} of {a} is in {b}": share for (a, b), share in shares.items() if share}
+    shown = {
+        f"{share:.1%} of {name} is in {other}": share
+        for (name, other), share in shares.items()
+        if share and share >= _LEAST_SHOWN
+    }
     if not shown:
-        return []
+        return [
+            f"By sampled {K}-mers, the splits share under {_LEAST_SHOWN:.1%} of their sequence."
+        ]
     line = f"By sampled {K}-mers, {', and '.join(shown)}."
     if max(shown.values()) < _MOST_SHARED:
         return [line]

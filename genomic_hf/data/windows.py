@@ -95,3 +95,21 @@ def sample_spans(spans: list[Span], most_bases: int, block: int) -> list[Span]:
             sampled.append(span._replace(start=start, end=end))
         passed += span.length
     return sampled
+
+
+def with_flanks(genomes: list[Genome], spans: list[Span], flank: int) -> dict[Span, list[Span]]:
+    """Spans widened within their sequences and merged, each with those that it holds.
+
+    The spans of one sequence must follow each other, in order.
+    """
+    widened: list[tuple[Span, list[Span]]] = []
+    for span in spans:
+        whole = genomes[span.genome].whole(span.sequence)
+        start, end = max(span.start - flank, whole.start), min(span.end + flank, whole.end)
+        if widened and widened[-1][0][:2] == span[:2] and start <= widened[-1][0].end:
+            wide, inner = widened.pop()
+            inner.append(span)
+            widened.append((wide._replace(end=end), inner))
+        else:
+            widened.append((span._replace(start=start, end=end), [span]))
+    return dict(widened)

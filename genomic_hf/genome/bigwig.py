@@ -22,7 +22,7 @@ _MOST_IN_A_NODE = 65_535
 def write_bigwig(
     path: Path, genome: Genome, pieces: Iterable[tuple[int, int, NDArray[np.float32]]]
 ) -> None:
-    """`pieces` are (sequence, first position, values), in order; NaN is left out."""
+    """`pieces` are (sequence, first position, values), in order. NaN is left out."""
     import pybigtools
 
     written, failure = 0, None
@@ -31,13 +31,12 @@ def write_bigwig(
         nonlocal written, failure
         try:
             for sequence, start, values in pieces:
-                known = np.flatnonzero(~np.isnan(values))
-                at = known + (start - genome.offsets[sequence])
-                written += len(known)
-                name = repeat(genome.names[sequence])
-                yield zip(
-                    name, at.tolist(), (at + 1).tolist(), values[known].tolist(), strict=False
-                )
+                firsts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+                edges = np.append(firsts, len(values)) + (start - genome.offsets[sequence])
+                known = ~np.isnan(values[firsts])
+                written += int(np.diff(edges)[known].sum())
+                columns = edges[:-1][known], edges[1:][known], values[firsts][known]
+                yield zip(repeat(genome.names[sequence]), *(column.tolist() for column in columns))
         except BaseException as error:  # The writer would print it and return as if all were well.
             failure = error
 

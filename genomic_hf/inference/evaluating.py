@@ -10,7 +10,7 @@ from genomic_hf.common.options import OutputOptions
 from genomic_hf.common.ranks import is_main, note_once
 from genomic_hf.inference.journal import Journal
 from genomic_hf.inference.loading import ModelRequest
-from genomic_hf.inference.outputs import output_folder
+from genomic_hf.inference.outputs import Output, output_folder
 from genomic_hf.inference.report import REPORT_FILES, Outcome
 
 
@@ -28,6 +28,19 @@ def evaluate_and_report(
         outcome = score(model, request.journal(output.progress, model))
         if is_main():
             name, notes = Path(request.name).resolve().name, [*warnings, *request.notes(model)]
-            with output.staged() as staged:
-                outcome.write(staged, model_class.task, name, notes, request.history())
-            print(*outcome.lines, f"Report: {output.folder / REPORT_FILES[1]}", sep="\n")
+            _write(outcome, output, model_class.task, name, notes, request.history())
+
+
+def report_on(outcome: Outcome, task: str, name: str, options: OutputOptions) -> None:
+    """For predictions that were read from a file."""
+    with output_folder(options, "evaluation", REPORT_FILES) as output:
+        if is_main():
+            _write(outcome, output, task, name, [], [])
+
+
+def _write(
+    outcome: Outcome, output: Output, task: str, name: str, notes: list[str], history: list
+) -> None:
+    with output.staged() as staged:
+        outcome.write(staged, task, name, notes, history)
+    print(*outcome.lines, f"Report: {output.folder / REPORT_FILES[1]}", sep="\n")

@@ -12,6 +12,7 @@ from genomic_hf.architecture.releases import DEMO_NOTICE
 from genomic_hf.common.files import read_json
 from genomic_hf.common.options import DeviceOptions
 from genomic_hf.common.ranks import note_once, together
+from genomic_hf.data.windows import batch_size_for
 from genomic_hf.hub.stored import StoredModel
 from genomic_hf.inference.journal import Journal
 from genomic_hf.launch.devices import default_dtype, join_ranks
@@ -56,6 +57,9 @@ class ModelRequest:
             precision += f" with {self.quantize} weights"
         note_once(f"Running {self.name} on {self.device.type} in {precision}.", *self.notes(model))
         return model
+
+    def batch_size(self, window: int) -> int:
+        return self.options.batch_size or batch_size_for(window)
 
     def notes(self, model: Any) -> list[str]:
         """What a reader of the results must know about the model."""

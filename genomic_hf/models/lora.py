@@ -74,12 +74,13 @@ def _adapted(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         or not (self.training or x.dtype == self.lora_A[name].weight.dtype)
     ):
         return type(self).forward(self, x, *args, **kwargs)
-    if not (self.training or torch.is_grad_enabled()) and _folds_cheaply(self, name, x):
+    dropout = self.lora_dropout[name]
+    p = getattr(dropout, "p", 0) if dropout.training else 0
+    if not p and _folds_cheaply(self, name, x):
         weight = self.base_layer.weight + self.get_delta_weight(name)
         return F.linear(x, weight, self.base_layer.bias)
-    dropout = self.lora_dropout[name]
     # The factors are called as modules, since that is when ZeRO-3 gathers their weights.
-    low_rank = self.lora_A[name](x, getattr(dropout, "p", 0) if dropout.training else 0)
+    low_rank = self.lora_A[name](x, p)
     return self.base_layer(x) + self.lora_B[name](low_rank * self.scaling[name])
 
 
@@ -92,7 +93,9 @@ def _folds_cheaply(layer: Any, name: str, x: Tensor) -> bool:
     whole = type(base) is nn.Linear and factor.bias is None and not hasattr(factor.weight, "ds_id")
     whole = whole and not patches.has_device_hook(base)
     exact = x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type)
-    return whole and exact and x.numel() > base.in_features**2
+    # In training, the sum needs the gradient of the whole weight, which pays only if it is small.
+    is_narrow = min(base.weight.shape) <= 4 * factor.in_features or not torch.is_grad_enabled()
+    return whole and exact and is_narrow and x.numel() > base.in_features**2
 
 
 def _factor(self: Any, x: Tensor, p: float = 0) -> Tensor:

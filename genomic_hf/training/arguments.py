@@ -26,6 +26,7 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
     Args:
         pos_weight: Weight of exon bases; by default negatives over positives.
         max_eval_bases: Most validation bases used at a time; 0 for all.
+        muon: Train hidden matrices with Muon, and the rest with Adam. Not with DeepSpeed.
         profile: An Accelerate profile, by name or path.
         use_deepspeed: Use DeepSpeed; without a config, ZeRO-2.
         deepspeed_config: The same as `deepspeed`: a JSON file, or a shipped one's name.
@@ -86,6 +87,11 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
         self.deepspeed_origin = launch.deepspeed and launch.deepspeed.origin
         if self.bf16 is None:
             self.bf16 = launch.device == "cuda"
+        if self.muon and (launch.deepspeed or "optim" in given):
+            if "muon" in given:
+                raise InputError("--muon goes with neither --optim nor DeepSpeed.")
+            self.muon = False
+            launch.notes.append("Muon is off, as it goes with neither --optim nor DeepSpeed.")
         if launch.deepspeed:
             start_deepspeed(launch.device)
         self._set_up_library()

@@ -134,6 +134,9 @@ class Job:
     def _taps(self, layer: Any) -> list[Tap]:
         if not issubclass(self.task.model_class, Evo2TwoStrandModel):
             return []
+        is_new = self.start.given.task != self.task.model_class.task
+        if layer is None and is_new and self.config.is_small and self.defaults.small_layer:
+            layer = min(self.defaults.small_layer, self.config.num_hidden_layers - 1)
         taps = Tap.parse_list(layer, self.config)
         if len(taps) > 1:
             raise InputError("This training reads one --layer; `train-head` compares several.")
@@ -144,7 +147,8 @@ class Job:
 
     def _lora_config(self, blocks: list[str]) -> LoraConfig | None:
         if not self._trains_all_weights():
-            return self.start.lora_config(self.options, blocks)
+            own = self.defaults.small_lora if self.config.is_small else {}
+            return self.start.lora_config(self.options, blocks, own)
         if self.quantize:
             raise InputError("Quantised weights cannot be trained. Drop --quantize, or use LoRA.")
         self.start.require_whole()

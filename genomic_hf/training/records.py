@@ -169,6 +169,8 @@ def quantization_of(trainer: Any) -> str | None:
 
 
 def _optimizer(args: Any) -> str:
+    if args.muon:
+        return "muon"
     return (args.deepspeed or {}).get("optimizer", {}).get("type") or args.optim.value
 
 

@@ -48,14 +48,18 @@ class Start:
     def require_whole(self) -> None:
         self.given.backbone_config()
 
-    def lora_config(self, options: LoraOptions, blocks: Sequence[str]) -> LoraConfig:
+    def lora_config(
+        self, options: LoraOptions, blocks: Sequence[str], defaults: dict[str, Any]
+    ) -> LoraConfig:
         given = {key: getattr(options, flag) for key, flag in _FLAGS.items()}
         given = {key: value for key, value in given.items() if value is not None}
         names = None
         if options.target_modules is not None:
             names = [name.strip() for name in options.target_modules.split(",") if name.strip()]
         if self.adapter is None:
-            return LoraConfig(**DEFAULT_LORA | given, target_modules=lora_targets(blocks, names))
+            return LoraConfig(
+                **DEFAULT_LORA | defaults | given, target_modules=lora_targets(blocks, names)
+            )
         stored = self.adapter.adapter or {}
         if stored.get("peft_type") != "LORA":
             self.require_whole()

@@ -33,6 +33,7 @@ from genomic_hf.training import checkpoints, records, saving
 from genomic_hf.training.arguments import ExonTrainingArguments
 from genomic_hf.training.evaluation import evaluation_batches
 from genomic_hf.training.ledger import RUN_FILE
+from genomic_hf.training.muon import Muon
 from genomic_hf.training.run import Run
 from genomic_hf.training.sampler import sampler_for
 from genomic_hf.training.usage import Usage
@@ -62,6 +63,7 @@ class GenomeTrainer(Trainer):
     loss_is_scaled_for_ga = True
     score_names: tuple[str, ...] = ()  # what `score_batches` gives
     control: Any
+    optimizer: Any
     state: Any
     hub_model_id: str | None
 
@@ -179,6 +181,11 @@ class GenomeTrainer(Trainer):
             self.fit_settings()
             self._run.end_calibration()
         return output
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        if self.args.muon and self.optimizer is None:
+            self.optimizer = Muon(self.model, self.args)
+        return super().create_optimizer(*args, **kwargs)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple:
         epochs, *counts, max_steps = super().set_initial_training_values(args, dataloader)

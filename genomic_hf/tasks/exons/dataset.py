@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from datasets import DatasetDict
 
-from genomic_hf.common.options import DataOptions
+from genomic_hf.common.options import DataOptions, Names
 from genomic_hf.common.ranks import note_once
 from genomic_hf.data.corpus import training_corpus
 from genomic_hf.data.window_dataset import window_datasets, with_stored_windows
 from genomic_hf.genome.labels import LabelledGenome
 
 DEFAULT_WINDOW = 1024
-Names = str | Sequence[str] | None
 
 
 def exon_labels(labelled: LabelledGenome, start: int, end: int, bases: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from transformers import set_seed
 from genomic_hf.architecture.configuration import Tap
 from genomic_hf.common.errors import InputError
 from genomic_hf.common.flags import passed_arguments
+from genomic_hf.common.options import Names
 from genomic_hf.common.ranks import gather, note_once
 from genomic_hf.common.scores import overall_scores, score_table
 from genomic_hf.data.embedding_cache import embed_dataset, load_backbone
@@ -22,7 +23,6 @@ from genomic_hf.launch.devices import launched_devices
 from genomic_hf.launch.memory import Workload
 from genomic_hf.launch.plan import check_backbone_fits
 from genomic_hf.tasks.exons.classifier import ExonClassifier
-from genomic_hf.tasks.exons.dataset import Names
 from genomic_hf.tasks.exons.evaluation import SCORES, evaluate_regions
 from genomic_hf.tasks.exons.model import Evo2ForExonClassification
 from genomic_hf.tasks.exons.options import HEAD_DEFAULTS, HEAD_FLAGS

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from genomic_hf.common.flags import passed_arguments
-from genomic_hf.tasks.exons.dataset import Names
+from genomic_hf.common.options import Names
 from genomic_hf.tasks.exons.options import LORA_DEFAULTS, LORA_FLAGS
 from genomic_hf.tasks.exons.task import TASK
 from genomic_hf.training.job import Job

@@ -1,0 +1,1 @@
+"""Whole protein-coding genes on both strands: their exons, reading frames and proteins."""
