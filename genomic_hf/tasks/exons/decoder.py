@@ -23,6 +23,7 @@ _SHORTEST_EXON = 10
 _LARGEST_ODDS = 5.0
 _WEAKEST_SITE = -3.0
 _BLOCK = 1 << 16
+REGION_FLANK = 10_000  # read on each side of a region, so that its edge makes no false exon
 
 Track = NDArray[np.float32]
 

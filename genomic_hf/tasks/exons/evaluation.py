@@ -12,11 +12,12 @@ from typing import Any
 from genomic_hf.common.scores import score_rows, score_table
 from genomic_hf.data.corpus import Regions
 from genomic_hf.data.splits import describe_spans
-from genomic_hf.data.windows import Tile
+from genomic_hf.data.windows import Tile, with_flanks
 from genomic_hf.inference.charts import probability_charts
 from genomic_hf.inference.histogram import Histogram
 from genomic_hf.inference.report import Outcome
-from genomic_hf.tasks.exons.decoder import Decoder, Track
+from genomic_hf.inference.tracks import parts_within
+from genomic_hf.tasks.exons.decoder import REGION_FLANK, Decoder, Track
 from genomic_hf.tasks.exons.gene_views import choose_gene_views
 from genomic_hf.tasks.exons.predictor import Predictor
 from genomic_hf.tasks.exons.scoring import ExonTally, called_exons
@@ -60,20 +61,23 @@ def evaluate_regions(predictor: Predictor, calibration: dict[str, Any], test: Re
         pieces: Iterator[tuple[Tile, Track]], totals: Totals
     ) -> Iterator[tuple[Tile, Track]]:
         for tile, track in pieces:
-            totals.histogram.add(track, test.genomes[tile.span.genome].labels(tile.start, tile.end))
+            for part, values in parts_within(tile, track, inner[tile.span]):
+                totals.histogram.add(values, test.genomes[part.genome].labels(part.start, part.end))
             for view in views:
                 view.see_track(tile, track)
             yield tile, track
 
-    tracks = predictor.tracks(genomes, test.spans, "Testing")
+    inner = with_flanks(genomes, test.spans, REGION_FLANK)
+    tracks = predictor.tracks(genomes, list(inner), "Testing")
     for (genome, sequence), pieces in groupby(tracks, lambda piece: piece[0].span[:2]):
         totals, labelled = Totals(), test.genomes[genome]
         calls = called_exons(counted(pieces, totals), genomes, threshold, [decoder, None])
-        for span, (decoded, raw) in calls:
-            totals.decoded += ExonTally.of(decoded, labelled, span)
-            totals.raw += ExonTally.of(raw, labelled, span)
+        for wide, (decoded, raw) in calls:
+            for span in inner[wide]:
+                totals.decoded += ExonTally.of(decoded, labelled, span)
+                totals.raw += ExonTally.of(raw, labelled, span)
             for view in views:
-                view.see_exons(span, decoded)
+                view.see_exons(wide, decoded)
         name = describe_spans([labelled.genome.whole(sequence, genome)], test.genomes)
         per_sequence[name] = totals.scores(threshold)
         overall.include(totals)

@@ -40,7 +40,7 @@ def predict(request: ModelRequest, options: PredictOptions) -> None:
     with output_folder(options, "predictions", OUTPUTS) as output:
         model = request.load(Evo2ForExonClassification)
         predictor, calibration = _predictor(request, model, request.journal(output.progress, model))
-        write_prediction(predictor, calibration, genome, spans, output)
+        write_prediction(predictor, calibration, genome, spans, output, options)
 
 
 def evaluate(request: ModelRequest, options: EvaluateOptions) -> None:
@@ -56,8 +56,9 @@ def evaluate(request: ModelRequest, options: EvaluateOptions) -> None:
 
 
 def _predictor(request: ModelRequest, model: Any, journal: Journal) -> tuple[Predictor, dict]:
-    calibration, size = calibration_of(model.config), request.options.batch_size
+    calibration = calibration_of(model.config)
     window, pos_weight = calibration["window"], model.config.pos_weight
+    size = request.batch_size(window)
     return Predictor(model, request.device, window, size, journal, pos_weight), calibration
 
 

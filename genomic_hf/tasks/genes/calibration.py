@@ -15,7 +15,10 @@ from genomic_hf.tasks.genes.reference import Locus, within
 from genomic_hf.tasks.genes.scoring import scores_of, tally
 
 _SAMPLE_BLOCK = 500_000
-_BONUSES, _FACTORS = ("intron_bonus", "gene_bonus"), ("network", "codon_usage", "lengths")
+_BONUSES, _FACTORS = (
+    ("intron_bonus", "gene_bonus"),
+    ("coding_bonus", "codon_usage", "lengths", "network"),
+)
 _STEPS, _MOST_MOVES = (1.0, 1.0, 0.5), 4
 _FEWEST_GENES = 30
 

@@ -25,10 +25,11 @@ SHORTEST_CDS = 60
 class Weights:
     """Of the evidence, against the sites' log odds. Neighbouring bases are far from independent."""
 
-    gene_bonus: float = 0.0
-    intron_bonus: float = 3.0
-    network: float = 0.008
-    codon_usage: float = 0.35
+    gene_bonus: float = -2.0
+    intron_bonus: float = 4.2
+    coding_bonus: float = 0.016  # for each base
+    network: float = 0.002
+    codon_usage: float = 0.28
     lengths: float = 0.6
 
 
@@ -92,6 +93,7 @@ def scored_sites(block: Block, priors: Priors, weights: Weights) -> np.ndarray:
     sites["score"] = sites["logit"] + bonuses[sites["kind"], None]
     sites["sums"] = weights.network * block.sums[:, :4]
     sites["sums"][:, :3] += weights.codon_usage * block.sums[:, 4:]
+    sites["sums"][:, :3] += weights.coding_bonus * sites["position"][:, None]
     if priors.has_introns:
         return sites
     return sites[~np.isin(sites["kind"], (v.INTRON_LEFT, v.INTRON_RIGHT))]

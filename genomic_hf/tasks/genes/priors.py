@@ -50,8 +50,12 @@ class Priors:
         overlap = _usual_overlap(genes)
         floors = np.maximum(_FLOORS, [overlap + 1] * 3 + [0, 0])
         sample = genes[:: len(genes) // _MOST_GENES + 1]
+        scores = np.stack([_log_density(x, kind == INTRON) for kind, x in enumerate(lengths)])
+        # Whichever is rarer, a gene of one exon or of several, pays for that.
+        single_odds = np.log((len(lengths[SINGLE]) + 1) / (len(lengths[INITIAL]) + 1))
+        scores[INITIAL if single_odds > 0 else SINGLE] -= min(3 * abs(single_odds), 8)
         return cls(
-            length_scores=[_log_density(x, kind == INTRON) for kind, x in enumerate(lengths)],
+            length_scores=scores.round(2).tolist(),
             shortest=[_shortest(x, floor) for x, floor in zip(lengths, floors, strict=True)],
             tails=[_tail(np.concatenate(lengths[:INTRON])), _tail(np.array(lengths[INTRON]))],
             has_introns=len(lengths[INTRON]) >= _FEWEST_INTRONS,
@@ -80,15 +84,15 @@ def noncoding_sample(genome: Genome, exons: np.ndarray, spans: list[Span]) -> li
     return [*stretches, *map(reverse_complement, stretches)]
 
 
-def _log_density(lengths: list[int], is_peaked: bool) -> list[float]:
+def _log_density(lengths: list[int], is_peaked: bool) -> np.ndarray:
     """A kernel estimate on the scale of logarithms, with its peak at 0."""
     if len(lengths) < 2:
-        return [0.0] * len(_KNOTS)
+        return np.zeros(len(_KNOTS))
     seen, at = np.log(np.array(lengths[:: len(lengths) // 20_000 + 1]) + 10), np.log(_KNOTS + 10)
     width = max(0.9 * seen.std() * len(seen) ** -0.2, 0.08) * (0.5 if is_peaked else 1)
     density = np.exp(-0.5 * ((at[:, None] - seen) / width) ** 2).mean(1) / width + 1e-3
     scores = np.log(density) - at
-    return (scores - scores.max()).round(2).tolist()
+    return scores - scores.max()
 
 
 def _shortest(lengths: list[int], floor: int) -> int:
