@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import socket
 import sys
 import tempfile
@@ -30,6 +31,11 @@ def command(*argv):
     from genomic_hf.cli import main
 
     main(list(map(str, argv)))
+
+
+def script(path, *argv):
+    sys.argv = list(map(str, (path, *argv)))
+    runpy.run_path(str(path), run_name="__main__")
 
 
 class Ranks:

@@ -20,7 +20,7 @@ _BONUSES, _FACTORS = (
     ("coding_bonus", "codon_usage", "lengths", "network"),
 )
 _STEPS, _MOST_MOVES = (1.0, 1.0, 0.5), 4
-_FEWEST_GENES = 30
+_FEWEST_GENES = 5
 
 
 def fit_priors(train: Regions, loci: dict[str, list[Locus]]) -> Priors:
