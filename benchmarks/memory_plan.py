@@ -25,7 +25,7 @@ SIZES = (
 def train(work: Workload, dtype: torch.dtype) -> None:
     """Two steps, so that the optimizer's state is there at the peak."""
     model = Evo2PeftModel(Evo2ForExonClassification._from_config(work.config, dtype=dtype)).train()
-    if work.checkpointing:
+    if work.recomputed:
         model.activation_checkpointing_enable()
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
     ids = torch.tensor(list(b"ACGT"))[torch.randint(4, (work.batch, work.window))]
@@ -50,7 +50,9 @@ def main() -> None:
             medium_filter_groups=width // 16,
             exon_layer=blocks - 1,
         )
-        work = Workload(config, blocks, window, batch, 16, None, dtype.itemsize, checkpointing)
+        work = Workload(
+            config, blocks, window, batch, 16, None, dtype.itemsize, None if checkpointing else 0
+        )
         ours = estimate(work, "ddp", 1, 1).device
         real = peak_tensor_bytes(partial(train, work, dtype))
         dropout._pools.clear()  # so that the next size pays for its own masks

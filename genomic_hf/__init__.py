@@ -17,6 +17,7 @@ _HOMES = {
     "Evo2ForCausalLM": "tasks.next_base.model",
     "Evo2ForExonClassification": "tasks.exons.model",
     "Evo2ForGenePrediction": "tasks.genes.model",
+    "Evo2ForSequenceClassification": "tasks.sequences.model",
     "Evo2PeftModel": "models.adapters",
     "ExonClassifier": "tasks.exons.classifier",
     "ExonTrainer": "tasks.exons.trainer",
@@ -25,9 +26,11 @@ _HOMES = {
     "LoraJob": "tasks.exons.job",
     "HeadJob": "tasks.exons.head_job",
     "GeneJob": "tasks.genes.job",
+    "SequenceJob": "tasks.sequences.job",
     "InputError": "common.errors",
     "load_exon_dataset": "tasks.exons.dataset",
     "embed_dataset": "data.embedding_cache",
+    "embed_sequences": "tasks.embeddings.embedder",
 }
 __all__ = list(_HOMES)
 

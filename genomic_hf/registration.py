@@ -9,6 +9,7 @@ from transformers import (
     AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
     AutoTokenizer,
 )
@@ -26,11 +27,13 @@ from genomic_hf.models.two_strand import Evo2TwoStrandModel
 from genomic_hf.tasks.exons.classifier import ExonClassifier
 from genomic_hf.tasks.exons.model import Evo2ForExonClassification, problem_of
 from genomic_hf.tasks.next_base.model import Evo2ForCausalLM
+from genomic_hf.tasks.sequences.model import Evo2ForSequenceClassification
 
 # A folder of another task with the same `peft_task` gets that task's class.
 _MODELS = {
     AutoModel: Evo2Model,
     AutoModelForCausalLM: Evo2ForCausalLM,
+    AutoModelForSequenceClassification: Evo2ForSequenceClassification,
     AutoModelForTokenClassification: Evo2ForExonClassification,
 }
 

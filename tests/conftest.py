@@ -10,7 +10,9 @@ from hub_server import TOKEN, Hub
 HUB, HOME = Hub(), tempfile.TemporaryDirectory()
 for variable in ("HF_HUB_OFFLINE", "HF_TOKEN", "HF_HUB_CACHE", "GENOMIC_HF_CACHE"):
     os.environ.pop(variable, None)
+os.environ.setdefault("HIDDEN_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))  # for tests/gpu
 os.environ.update(
+    CUDA_VISIBLE_DEVICES="",
     HF_HOME=HOME.name,
     HF_ENDPOINT=HUB.url,
     HF_HUB_DISABLE_XET="1",
@@ -75,5 +77,21 @@ def trained(tmp_path_factory):
         *("train", "--output_dir", folder, "--max_steps", 40, "--window", 512, "--layer", 2),
         *("--chromosomes", "chr1_a", "--eval_chromosomes", "chr1_d:1-60000"),
         *("--test_chromosomes", "chr1_e:1-40000", "--eval_steps", 20, "--report_to", "tensorboard"),
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finder(tmp_path_factory):
+    """A briefly trained gene finder on `demo`, by the example."""
+    import forked
+
+    folder = tmp_path_factory.mktemp("finder") / "adapter"
+    forked.run(
+        Path(__file__).parents[1] / "examples" / "train_genes.py",
+        *("--chromosomes", "chr1_a:1-200000", "--eval_chromosomes", "chr1_d:1-50000"),
+        *("--test_chromosomes", "chr1_e:1-30000", "--max_steps", 30, "--eval_strategy", "no"),
+        *("--output_dir", folder),
+        function=forked.script,
     )
     return folder

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -39,9 +40,13 @@ def script(path, *argv):
 
 
 class Ranks:
-    """Starts `function(*args)` on each rank. With `ranks=None` it is a plain `python` process."""
+    """Starts `function(*args)` on each rank. With `ranks=None` it is a plain `python` process.
 
-    def __init__(self, function, *args, ranks=None, env=None):
+    A `fresh` one imports everything anew, and so sees `env` when it does.
+    """
+
+    def __init__(self, function, *args, ranks=None, env=None, fresh=False):
+        context = multiprocessing.get_context("spawn") if fresh else CONTEXT
         self.logs = tempfile.TemporaryDirectory()
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks}
         self.processes = []
@@ -49,8 +54,9 @@ class Ranks:
             own = shared | {"RANK": rank, "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": ranks}
             variables = {**os.environ, **(own if ranks else {}), **(env or {})}
             setup = (variables, Path.cwd(), Path(self.logs.name, str(rank)))
-            self.processes.append(CONTEXT.Process(target=_start, args=(setup, function, args)))
-            self.processes[-1].start()
+            self.processes.append(context.Process(target=_start, args=(setup, function, args)))
+            with patch.dict(os.environ, env if fresh else {}):
+                self.processes[-1].start()
 
     def wait(self):
         for process in self.processes:

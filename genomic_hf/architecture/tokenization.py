@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from transformers import PythonBackend
@@ -24,6 +25,7 @@ class Evo2Tokenizer(PythonBackend):
     """
 
     model_input_names = ["input_ids", "attention_mask"]
+    _has_warned = False
 
     def __init__(
         self,
@@ -52,6 +54,13 @@ class Evo2Tokenizer(PythonBackend):
         return {chr(index): index for index in range(_VOCAB_SIZE)}
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
+        if not self._has_warned and text != text.upper():
+            self._has_warned = True
+            warnings.warn(
+                "This text has lower case, which Evo 2 reads as other tokens than A, C, G and T. "
+                "Unless you mean that, call .upper() on it.",
+                stacklevel=2,
+            )
         return list(text.encode().decode("latin-1"))
 
     def _convert_token_to_id(self, token: str) -> int:

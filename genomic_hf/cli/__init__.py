@@ -45,6 +45,8 @@ def _run(command: str, argv: list[str]) -> None:
     try:
         _module(command).main(argv)
         sys.stdout.flush()
+        if ranks := sys.modules.get("genomic_hf.common.ranks"):  # It would import torch.
+            ranks.leave()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(141) from None

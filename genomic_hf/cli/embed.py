@@ -1,15 +1,28 @@
-"""Fill the embedding cache for `train-head`, which must then get the same flags.
+"""Write embeddings of any FASTA, with --output; or else fill the cache for `train-head`.
+
+To fill the cache, give the flags that `train-head` will get: see its --help.
 
 Example:
-  genomic-hf embed --fasta genome.fa.gz --annotation genes.gtf.gz --layer 24,26,28
+  genomic-hf embed --fasta records.fa --layer 24,26 --pooling mean --output embeddings.parquet
 """
 
-from genomic_hf.common.flags import show_training_help
-from genomic_hf.tasks.exons.options import HEAD_DEFAULTS, HEAD_FLAGS
+from genomic_hf.common.flags import is_given, parse_flags, take
+from genomic_hf.common.options import DeviceOptions
+from genomic_hf.tasks.embeddings.options import EmbedOptions
 
 
 def main(argv: list[str]) -> None:
-    show_training_help(argv, HEAD_FLAGS, __doc__, HEAD_DEFAULTS)
+    if not is_given(argv, "output", "pooling", "help") and "-h" not in argv:
+        _fill_cache(argv)
+        return
+    given = parse_flags(argv, [EmbedOptions, DeviceOptions], __doc__)
+    options, device = take(EmbedOptions, given), take(DeviceOptions, given)
+    from genomic_hf.tasks.embeddings.command import embed_records
+
+    embed_records(options, device)
+
+
+def _fill_cache(argv: list[str]) -> None:
     from genomic_hf.common.ranks import is_main
     from genomic_hf.data.readers import reader_of
     from genomic_hf.tasks.exons.head_job import EmbedJob

@@ -30,7 +30,8 @@ class Options(BackboneOptions):
 
 def main(argv: list[str]) -> None:
     given = parse_flags(argv, [Options], __doc__)
-    repeated = {"model", "model_size", "layer", "per_device_train_batch_size", "lora_rank", "fp8"}
+    repeated = {"model", "model_size", "layer", "per_device_train_batch_size", "lora_rank"}
+    repeated |= {"fp8", "ops_implementation"}
     flags = [
         word for name in sorted(repeated & given.keys()) for word in (f"--{name}", str(given[name]))
     ]
@@ -65,7 +66,8 @@ def main(argv: list[str]) -> None:
         lora_rank=options.lora_rank,
         quantize=None if options.quantize == "none" else options.quantize,
         element_size=default_dtype(config.hidden_size, devices.kind).itemsize,
-        checkpointing=not config.is_small,
+        is_lean=devices.kind == "cuda" and options.ops_implementation != "plain",
+        holds_scores=devices.kind == "mps",
     )
     first, *rest = describe_plan(work, devices, flags)
     print(f"{name}: {first}", *rest, sep="\n")

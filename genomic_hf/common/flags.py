@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args
 
@@ -106,6 +107,16 @@ def parse_given(parser: argparse.ArgumentParser, argv: Sequence[str]) -> dict[st
         given = _parse(parser, [*from_file, f"--config={given['config']}", *argv])
     del given["config"]
     return given
+
+
+def is_given(argv: Sequence[str], *names: str) -> bool:
+    """Whether any of these flags is on the command line or in its YAML file."""
+    words = [part for word in without_local_rank(argv) for part in word.split("=", 1)]
+    given = {word.removeprefix("--") for word in words if word.startswith("--")}
+    for before, word in pairwise(["--config", *words]):
+        if before == "--config" and Path(word).is_file():
+            given |= read_settings(Path(word), as_text=True).keys()
+    return not given.isdisjoint(names)
 
 
 def without_local_rank(argv: Sequence[str]) -> list[str]:

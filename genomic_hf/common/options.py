@@ -117,6 +117,11 @@ class ArithmeticOptions(Flags):
         "Default: auto.",
         choices=["auto", "native", "emulated", "off"],
     )
+    ops_implementation: str = flag(
+        "auto",
+        "On a GPU, auto takes each Triton kernel that proves right and quicker; triton insists.",
+        choices=["auto", "triton", "plain"],
+    )
 
 
 @dataclass(kw_only=True)
@@ -182,6 +187,9 @@ class RunOptions:
 
     pos_weight: float | None = flag(None, "Weight of exon bases. Default: negatives / positives.")
     max_eval_bases: int = flag(2_000_000, "Most validation bases used at a time; 0 for all.")
+    checkpointed_blocks: int | None = flag(
+        None, "Blocks to run twice, to save memory. Default: the fewest that fit."
+    )
     muon: bool = flag(
         False, "Train matrices with Muon, and the rest with Adam. Not with DeepSpeed."
     )
@@ -204,12 +212,25 @@ class DeviceOptions(ArithmeticOptions):
     base_model: str | None = flag(None, "Where an adapter's or a head's base model now is.")
     use_cpu: bool = flag(False, "Use the CPU even if there is a GPU.")
     batch_size: int | None = flag(
-        None, "Windows at a time. Default: about 8192 bases' worth.", within=(1, 1 << 20)
+        None, "Windows at a time. Default: what suits the device.", within=(1, 1 << 20)
+    )
+    max_memory: float | None = flag(
+        None,
+        "Most GB of weights on each device; the rest is offloaded. Default: what fits.",
+        within=(1e-6, 1e6),
     )
 
 
 @dataclass(kw_only=True)
-class PredictOptions(OutputOptions, FastaOptions):
+class TableOptions(Flags):
+    table: str | None = flag(
+        None, "For a model of whole sequences: CSV, TSV, Parquet or a dataset."
+    )
+    sequence_column: str | None = flag(None, "Its column of DNA, where that is not clear.")
+
+
+@dataclass(kw_only=True)
+class PredictOptions(TableOptions, OutputOptions, FastaOptions):
     regions: str | None = flag(None, "A BED file, or names and name:start-end with commas.")
     chromosomes: str | None = flag(None, "The same as --regions.")
     no_bigwig: bool = flag(False, "Leave out the bigWig, which is the largest output.")
@@ -219,7 +240,8 @@ class PredictOptions(OutputOptions, FastaOptions):
 
 
 @dataclass(kw_only=True)
-class EvaluateOptions(OutputOptions, AnnotatedGenomeOptions):
+class EvaluateOptions(TableOptions, OutputOptions, AnnotatedGenomeOptions):
+    label_column: str | None = flag(None, "Its labels. Default: the column that training read.")
     feature: str = flag(None, "Default: what the model was trained on.", choices=["exon", "cds"])
     chromosomes: str | None = flag(
         None, "Names or name:start-end. Default: all that are annotated."

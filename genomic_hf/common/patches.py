@@ -10,7 +10,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from types import MethodType
@@ -132,6 +132,12 @@ def has_device_hook(module: Any) -> bool:
     return hasattr(module, "_hf_hook")
 
 
+def is_watched(module: Any) -> bool:
+    """Whether a hook of the user's, of ZeRO-3's or of `device_map`'s needs the module called."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    return any(len(each) > 0 for each in hooks) or has_device_hook(module)
+
+
 def teach_peft(model_type: str, targets: Sequence[str], prepare: Callable[..., None]) -> None:
     """PEFT knows default targets by model type, and decides alone what to save with an adapter.
 
@@ -219,15 +225,21 @@ def set_transform(dataset: Any, transform: Callable[..., Any], fingerprint: str)
     dataset._fingerprint = fingerprint
 
 
+@cache
+def drop_logs(logger: str, *texts: str) -> None:
+    """For good, where `without_logs` is for a block."""
+    logging.getLogger(logger).addFilter(partial(_lacks, texts))
+
+
 @contextmanager
 def without_logs(logger: str, *texts: str) -> Iterator[None]:
     """Drop a library's messages that hold any of `texts`; it has no switch for them."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return not any(text in record.getMessage() for text in texts)
-
-    logging.getLogger(logger).addFilter(keep)
+    logging.getLogger(logger).addFilter(keep := partial(_lacks, texts))
     try:
         yield
     finally:
         logging.getLogger(logger).removeFilter(keep)
+
+
+def _lacks(texts: Sequence[str], record: logging.LogRecord) -> bool:
+    return not any(text in record.getMessage() for text in texts)

@@ -109,13 +109,24 @@ def claimed(folder: Path, name: str | None = None) -> Iterator[None]:
 
 
 def in_turns(
-    items: Iterable[Item], function: Callable[[Item], Result]
+    items: Iterable[Item], start: Callable[[Item], Callable[[], Result]]
 ) -> Iterator[tuple[Item, Result]]:
     """Deal the items out over the ranks, and give every rank all results in order.
 
-    A rank with nothing left repeats an item, since ZeRO-3 needs all ranks in each forward pass.
+    `start` queues an item's work and returns what collects it. The next item is started first, so
+    a GPU is busy while the host works. A rank with nothing left repeats an item, since ZeRO-3
+    needs all ranks in each forward pass.
     """
-    items = iter(items)
-    while turn := list(islice(items, world_size())):
-        mine = turn[min(rank(), len(turn) - 1)] if world_size() > 1 else turn[0]
-        yield from zip(turn, gather(function(mine)), strict=False)
+    items, size = iter(items), world_size()
+    turns = iter(lambda: list(islice(items, size)), [])
+    started = ((turn, start(turn[min(rank(), len(turn) - 1)])) for turn in turns)
+    current = next(started, None)
+    while current:
+        (turn, collect), current = current, next(started, None)
+        yield from zip(turn, gather(collect()), strict=False)
+
+
+def leave() -> None:
+    """After a command's success. NCCL warns of a process group that is left open."""
+    if distributed.is_initialized() and distributed.get_backend() == "nccl":
+        distributed.destroy_process_group()

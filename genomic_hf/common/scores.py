@@ -8,7 +8,12 @@ from typing import Any
 _WORDS = {
     word: word.upper() for word in ("auroc", "auprc", "mcc", "f1", "cds", "rmse", "mae", "r2")
 }
-_TITLES = {"calibration_error": "ECE", "exon_f1_raw": "raw exon F1"}
+_TITLES = {
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "calibration_error": "ECE",
+    "exon_f1_raw": "raw exon F1",
+}
 _MOST_ROWS = 30
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
@@ -22,6 +23,11 @@ def _cell(value: Any) -> Any:
         return "NA"
     if isinstance(value, float):
         return f"{value:.6f}"
-    if isinstance(value, str) and len(value) > 1 and value.startswith(_FORMULA_STARTS):
+    if (
+        isinstance(value, str)
+        and len(value) > 1
+        and value.startswith(_FORMULA_STARTS)
+        and not re.fullmatch(r"-[0-9.]+", value)
+    ):
         return f"'{value}"
     return value

@@ -31,11 +31,13 @@ from genomic_hf.data.embedding_shards import (
     shard_writer,
 )
 from genomic_hf.data.readers import is_as_annotated, reader_of, regions_of
-from genomic_hf.data.windows import batch_size_for, batches
+from genomic_hf.data.windows import batches
 from genomic_hf.hub import sources
 from genomic_hf.hub.fingerprint import weights_fingerprint
 from genomic_hf.hub.stored import StoredModel
 from genomic_hf.launch.devices import default_dtype, join_ranks
+from genomic_hf.launch.memory import Workload
+from genomic_hf.launch.placement import placement, prediction_batch
 from genomic_hf.models.checks import require_finite
 from genomic_hf.models.pretrained import expecting_new_head
 from genomic_hf.models.quantization import check_quantize
@@ -49,6 +51,7 @@ def embed_dataset(
     *,
     quantize: str | None = None,
     fp8: str | None = None,
+    ops_implementation: str = "auto",
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
     seed: int = 42,
@@ -64,6 +67,7 @@ def embed_dataset(
         layer: Where to read. A list takes one pass, and gives a dictionary of results by layer.
         quantize: `int8` or `nf4`.
         fp8: How FP8 projections run.
+        ops_implementation: Which kernels run: `auto`, `triton` or `plain`.
         dtype: By default bfloat16, but float32 for a small model off CUDA.
         device: By default this rank's.
         seed: For the draw of positions.
@@ -80,7 +84,7 @@ def embed_dataset(
     if not all(map(is_as_annotated, splits.values())):
         raise InputError(
             "embed_dataset takes datasets from load_exon_dataset, with their bases and labels as "
-            "they were. To change labels, map its result."
+            "they were. To change labels, map its result. For your own DNA, use embed_sequences."
         )
     taps, device = Tap.parse_list(layer, config), torch.device(device or join_ranks(False))
     dtype = dtype or default_dtype(config.hidden_size, device.type)
@@ -103,7 +107,11 @@ def embed_dataset(
     )
     root = Path(options.embedding_cache or files.cache_dir("embeddings")).expanduser()
     caches = {name: _SplitCache.of(split, common, taps, root) for name, split in splits.items()}
-    backbone = cache(lambda: load_backbone(Evo2TwoStrandModel, common, taps[-1], dtype, device))
+    backbone = cache(
+        lambda: load_backbone(
+            Evo2TwoStrandModel, common, taps[-1], dtype, device, ops_implementation
+        )
+    )
     _fill(list(caches.values()), root, backbone)
     results = {}
     for tap in taps:
@@ -113,13 +121,21 @@ def embed_dataset(
 
 
 def load_backbone(
-    model_class: Any, source: EmbeddingSource, tap: Tap, dtype: torch.dtype, device: torch.device
+    model_class: Any,
+    source: EmbeddingSource,
+    tap: Tap,
+    dtype: torch.dtype,
+    device: torch.device,
+    ops: str,
 ) -> Any:
     """Ranks embed different shards at their own pace, so each needs the whole backbone."""
+    config = StoredModel.describe(pinned(source.model)).config()
+    work = Workload(config, tap.block + 1, source.window, 1, 0, source.quantize, dtype.itemsize)
     with expecting_new_head(), patches.without_zero3():
         return model_class.from_pretrained(
             pinned(source.model),
-            device_map={"": device},
+            **placement(work, device),
+            ops_implementation=ops,
             dtype=dtype,
             quantize=source.quantize,
             fp8=source.fp8,
@@ -178,7 +194,9 @@ class _SplitCache:
             writers = [
                 stack.enter_context(shard_writer(shard_path(self.folders[t], shard))) for t in taps
             ]
-            for rows in batches(self.rows(shard), batch_size_for(self.source.window)):
+            for rows in batches(
+                self.rows(shard), prediction_batch(model, self.source.window, model.device)
+            ):
                 tiles = [self.index.tile(row) for row in rows]
                 genomes = self.index.regions.genomes
                 batch = collate_bases(

@@ -13,7 +13,6 @@ from genomic_hf.genome import intervals as iv
 from genomic_hf.genome.genome import Genome, Span
 
 Item = TypeVar("Item")
-BATCH_BASES = 8192
 
 
 class Tile(NamedTuple):
@@ -40,10 +39,6 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     items = iter(items)
     while batch := list(islice(items, size)):
         yield batch
-
-
-def batch_size_for(window: int) -> int:
-    return max(BATCH_BASES // window, 1)
 
 
 def tile_core(window: int) -> int:

@@ -19,6 +19,7 @@ from genomic_hf.genome.tracks import read_regions
 
 def spans_to_predict(options: PredictOptions) -> tuple[Genome, list[Span]]:
     """Sorted by name, as browsers and bedtools want their files."""
+    _refuse_table(options)
     if options.regions and options.chromosomes:
         raise InputError("Give either --regions or --chromosomes.")
     genome = Genome.from_fasta(options.fasta or EXAMPLE_FASTA)
@@ -36,6 +37,7 @@ def spans_to_predict(options: PredictOptions) -> tuple[Genome, list[Span]]:
 
 
 def regions_to_evaluate(options: EvaluateOptions) -> Regions:
+    _refuse_table(options)
     corpus = annotated_genomes(options)
     if options.chromosomes:
         spans = named_spans(corpus, options.chromosomes)
@@ -65,3 +67,8 @@ def leak_warnings(training: dict[str, Any], test: Regions) -> list[str]:
             names = describe_spans(leaked, test.genomes)
             warnings.append(f"Warning: {names} was used in {use}, so these scores are too high.")
     return warnings
+
+
+def _refuse_table(options: PredictOptions | EvaluateOptions) -> None:
+    if options.table or options.sequence_column or getattr(options, "label_column", None):
+        raise InputError("This model runs along a genome, so it takes --fasta, not a table.")

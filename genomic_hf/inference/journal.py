@@ -78,10 +78,10 @@ class Journal:
 
 def resumable(
     batches: Iterable[list[Item]],
-    compute: Callable[[list[Item]], list[Record]],
+    start: Callable[[list[Item]], Callable[[], list[Record]]],
     journal: Journal | None,
 ) -> Iterator[tuple[Item, Record]]:
-    """Each item with its record, in order, on every rank. The ranks compute in turns."""
+    """Each item with its record, in order, on every rank. `start` is as in `in_turns`."""
     batches = iter(batches)
     done = on_main(journal.recover) if journal else 0
     if journal and done:
@@ -89,7 +89,7 @@ def resumable(
         saved = journal.replay()
         for batch in islice(batches, done):
             yield from zip(batch, gather(next(saved) if is_main() else [])[0], strict=True)
-    for batch, records in in_turns(batches, compute):
+    for batch, records in in_turns(batches, start):
         if journal and is_main():
             journal.add(records)
         yield from zip(batch, records, strict=True)

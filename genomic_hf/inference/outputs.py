@@ -85,13 +85,13 @@ def output_folder(options: OutputOptions, default: str, names: Sequence[str]) ->
 
 
 @contextmanager
-def output_file(options: OutputFileOptions) -> Iterator[Output]:
+def output_file(options: OutputFileOptions, beside: Sequence[str] = ()) -> Iterator[Output]:
     if not options.output:
         raise InputError("Name the file to write with --output.")
     path = Path(options.output).expanduser()
     if path.is_symlink():  # The link stays, and what it points to is replaced.
         path = path.resolve()
-    output = Output(path.parent, [path.name])
+    output = Output(path.parent, [path.name, *beside])
     with together():
         cure = "Choose another --output, or pass --overwrite_output."
         output.check(options, options.overwrite_output, cure)

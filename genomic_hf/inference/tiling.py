@@ -12,9 +12,10 @@ from torch import Tensor
 
 from genomic_hf.common.ranks import progress_bar
 from genomic_hf.data.collator import collate_bases
-from genomic_hf.data.windows import Tile, batch_size_for, batches, prediction_tiles
+from genomic_hf.data.windows import Tile, batches, prediction_tiles
 from genomic_hf.genome.genome import Genome, Span
 from genomic_hf.inference.journal import Journal, Record, resumable
+from genomic_hf.inference.transfers import to_device, to_host
 from genomic_hf.models.checks import require_finite
 
 
@@ -25,7 +26,7 @@ class Tiler:
     model: Callable[..., Any]
     device: torch.device
     window: int
-    batch_size: int | None = None
+    batch_size: int
     journal: Journal | None = None
 
     def records(
@@ -36,25 +37,25 @@ class Tiler:
         title: str | None = None,
     ) -> Iterator[tuple[Tile, Record]]:
         """`summarise` gets a tile with the bases and the logits of all that the model read."""
-        size = self.batch_size or batch_size_for(self.window)
-        journal = self.journal
+        size, journal = self.batch_size, self.journal
         if journal:
             places = [(genomes[span.genome].digests[span.sequence], *span) for span in spans]
             journal = replace(journal, key=(journal.key, self.window, size, places))
 
         @torch.no_grad()
-        def compute(tiles: list[Tile]) -> list[Record]:
+        def start(tiles: list[Tile]) -> Callable[[], list[Record]]:
             rows = [genomes[tile.span.genome].fetch(tile.first, tile.last) for tile in tiles]
-            inputs = {name: x.to(self.device) for name, x in collate_bases(rows).items()}
-            logits = require_finite(self.model(**inputs).logits.float().cpu())
-            return [
+            logits = to_host(
+                self.model(**to_device(collate_bases(rows), self.device)).logits.float()
+            )
+            return lambda: [
                 summarise(tile, row, values[: len(row)])
-                for tile, row, values in zip(tiles, rows, logits, strict=True)
+                for tile, row, values in zip(tiles, rows, require_finite(logits()), strict=True)
             ]
 
         groups = batches(prediction_tiles(genomes, spans, self.window), size)
         total = sum(genomes[span.genome].bases_outside_gaps(span) for span in spans)
         with progress_bar(title, total, "base") as bar:
-            for tile, record in resumable(groups, compute, journal):
+            for tile, record in resumable(groups, start, journal):
                 yield tile, record
                 bar.update(tile.end - tile.start)

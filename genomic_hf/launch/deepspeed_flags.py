@@ -38,7 +38,7 @@ def reconcile(
     merger.batch_sizes(world_size, micro_batch)
     merger.adopt("gradient_clipping", "max_grad_norm")
     merger.precision(device)
-    merger.optimizer(device)
+    merger.optimizer()
     merger.scheduler()
     if merger.problems:
         listed = "".join(f"\n  - {problem}" for problem in merger.problems)
@@ -113,7 +113,7 @@ class _Merger:
         if self.value("bf16") and device == "cuda" and not torch.cuda.is_bf16_supported(False):
             self.problems.append("bf16 is on, which this GPU lacks; it needs Ampere or later")
 
-    def optimizer(self, device: str) -> None:
+    def optimizer(self) -> None:
         kind = self.source.get("optimizer.type")
         if not isinstance(kind, str):
             return
@@ -130,8 +130,8 @@ class _Merger:
         elif betas is not None:
             self.problems.append(f"optimizer.params.betas must be two numbers, not {betas!r}")
         self.source.set("optimizer.params.betas", AUTO)
-        if device == "cpu" or self.source.offloads("optimizer"):
-            self.source.get("optimizer.params").setdefault("torch_adam", True)
+        # DeepSpeed's own Adam is compiled on first use, which needs nvcc or a C++ compiler.
+        self.source.get("optimizer.params").setdefault("torch_adam", True)
 
     def scheduler(self) -> None:
         kind = self.source.get("scheduler.type")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from dataclasses import replace
 
@@ -15,7 +16,9 @@ from genomic_hf.launch.memory import (
     cheapest_fit,
     estimate,
     forward_estimate,
+    longest_record,
     usable_strategies,
+    with_least_recomputation,
 )
 
 _GB = 1e9
@@ -46,7 +49,7 @@ def best_effort(work: Workload, devices: Devices) -> tuple[Workload, str] | None
 
 
 def describe_plan(work: Workload, devices: Devices, flags: list[str]) -> list[str]:
-    titles = ("weights", "adapters", "optimizer", "activations", "per device", "host")
+    titles = ("weights", "adapters", "optimizer", "activations", "per device", "host", "recomputed")
     lines = [
         f"{work.blocks} of {work.config.num_hidden_layers} blocks, {work.batch} x {work.window:,} "
         f"bases a device, rank {work.lora_rank}, {work.quantize or 'not quantised'}",
@@ -56,12 +59,14 @@ def describe_plan(work: Workload, devices: Devices, flags: list[str]) -> list[st
         f"{'strategy':<14}{''.join(f'{title:>13}' for title in titles)}  fits",
     ]
     for strategy in usable_strategies(work, devices):
-        needs = estimate(work, strategy, devices.count, devices.count)
+        planned = with_least_recomputation(work, strategy, devices.count, devices)
+        needs = estimate(planned, strategy, devices.count, devices.count)
         cells = "".join(
             f"{format_bytes(n) if n else '-':>13}" for n in (*needs[:4], needs.device, needs.host)
         )
         fits = "yes" if needs.fits(devices) else "no"
-        lines.append(f"{_name(strategy, devices):<14}{cells}  {fits}")
+        lines.append(f"{_name(strategy, devices):<14}{cells}{planned.recomputed:>13}  {fits}")
+    lines += ["", _describe_longest(work, devices)]
     if not (found := best_effort(work, devices)):
         return [*lines, "", "Nothing fits. Use a smaller model, a lower --layer or more memory."]
     return [
@@ -97,8 +102,8 @@ def check_fits(work: Workload, strategy: str, devices: Devices) -> None:
     )
 
 
-def check_backbone_fits(work: Workload, element_size: int, devices: Devices) -> None:
-    needs = forward_estimate(replace(work, element_size=element_size))
+def check_backbone_fits(work: Workload, devices: Devices) -> None:
+    needs = forward_estimate(work)
     if not needs.fits(devices):
         raise InputError(
             f"The backbone needs about {format_bytes(needs.device)} on each device, and a device "
@@ -108,16 +113,46 @@ def check_backbone_fits(work: Workload, element_size: int, devices: Devices) -> 
 
 
 def hardware_table() -> list[str]:
-    lines = ["| Hardware | Model | Memory a device | Command |", "| --- | --- | --- | --- |"]
+    lines = [
+        "| Hardware | Model | Memory a device | Blocks recomputed | Command |",
+        "| --- " * 5 + "|",
+    ]
     for hardware, devices in _HARDWARE.items():
         for size, name in BY_SIZE.items():
-            config = Evo2Config(**RELEASES[name].settings())
-            work = Workload(config, config.tap.block + 1, config.default_window, 1, 16)
+            config, is_lean = Evo2Config(**RELEASES[name].settings()), devices.kind == "cuda"
+            work = Workload(
+                config, config.tap.block + 1, config.default_window, 1, 16, is_lean=is_lean
+            )
             if found := best_effort(work, devices):
-                needs = format_bytes(estimate(*found, devices.count, devices.count).device)
+                work = with_least_recomputation(*found, devices.count, devices)
+                needs = format_bytes(estimate(work, found[1], devices.count, devices.count).device)
                 command = launch_command(*found, devices, ["--model_size", size])
-                lines.append(f"| {hardware} | {size.upper()} | {needs} | `{command}` |")
+                cells = (
+                    hardware,
+                    size.upper(),
+                    needs,
+                    f"{work.recomputed} of {work.blocks}",
+                    f"`{command}`",
+                )
+                lines.append(f"| {' | '.join(cells)} |")
     return lines
+
+
+def _describe_longest(work: Workload, devices: Devices) -> str:
+    one, whole = replace(devices, count=1), replace(work, blocks=work.config.num_hidden_layers)
+    embed, score = (longest_record(each, one) for each in (work, whole))
+    embed_text, score_text = (
+        "any length"
+        if math.isinf(x)
+        else f"{float(f'{x:.2g}'):,.0f} bases"
+        if x
+        else "none without offloading"
+        for x in (embed, score)
+    )
+    return (
+        f"The longest record that fits one device: {embed_text} for `embed`, and {score_text} for "
+        f"`score`. The model was trained on {work.config.max_position_embeddings:,}."
+    )
 
 
 def _name(strategy: str, devices: Devices) -> str:
@@ -126,5 +161,8 @@ def _name(strategy: str, devices: Devices) -> str:
 
 def _describe_fit(asked: Workload, work: Workload, strategy: str, devices: Devices) -> str:
     changes = [_name(strategy, devices) if strategy == "ddp" else f"--deepspeed {strategy}"]
-    changes += [f"--quantize {work.quantize}"] * (work.quantize != asked.quantize)
-    return ", ".join(changes + [f"--window {work.window}"] * (work.window != asked.window))
+    if work.quantize != asked.quantize:
+        changes.append(f"--quantize {work.quantize}")
+    if work.window != asked.window:
+        changes.append(f"--window {work.window}")
+    return ", ".join(changes)

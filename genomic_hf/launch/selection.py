@@ -17,7 +17,7 @@ from genomic_hf.common import patches
 from genomic_hf.common.errors import InputError
 from genomic_hf.launch.deepspeed_config import DeepSpeedSource, read_source
 from genomic_hf.launch.deepspeed_flags import reconcile
-from genomic_hf.launch.devices import device_kind, launched_world_size
+from genomic_hf.launch.devices import device_kind, launched_world_size, prepare_ranks
 from genomic_hf.launch.profiles import Profile, launcher_profile, read_profile
 
 
@@ -37,6 +37,7 @@ class Launch:
 
 def resolve_launch(given: dict[str, Any], micro_batch: int, chosen_config: str) -> Launch:
     """`given` holds the explicit flags; `chosen_config` serves a bare `--use_deepspeed`."""
+    prepare_ranks()
     world_size, notes = launched_world_size(), []
     profiles = []
     if launcher := launcher_profile():

@@ -70,16 +70,24 @@ class Evo2Model(Evo2PreTrainedModel):
             last_hidden_state=x, cache=cache, hidden_states=(*states, x) if keep else None
         )
 
-    def features(self, input_ids: Tensor, taps: Sequence[Tap]) -> list[Tensor]:
+    def features(
+        self, input_ids: Tensor, taps: Sequence[Tap], cache: Cache | None = None
+    ) -> list[Tensor]:
         """The activations at each tap, for unpadded or right-padded rows."""
         x = self.embed_tokens(input_ids)
-        context = self._context(x, None, None, None)
+        context = self._context(x, None, None, cache)
         found: dict[Tap, Tensor] = {}
         for index in range(max(taps).block + 1):
             x, update = self.layers[index](x, **context)
             found |= {tap: update if tap.mlp else x for tap in taps if tap.block == index}
             del update
         return [found[tap] for tap in taps]
+
+    def checkpoint_only(self, count: int) -> None:
+        """With checkpointing on, leave it to the first blocks, whose activations wait longest."""
+        block: Any
+        for index, block in enumerate(self.layers):
+            block.gradient_checkpointing = index < count
 
     def train_modal_filters(self) -> None:
         """Make the long filters' poles and residues parameters, for training all weights."""
@@ -88,6 +96,11 @@ class Evo2Model(Evo2PreTrainedModel):
                 for name in ("log_poles", "residues"):
                     setattr(module, name, nn.Parameter(getattr(module, name)))
 
+    def _positions_in(self, cache: Cache) -> int:
+        """Only attention needs them, and a model that stops early may not reach it."""
+        kinds = self.config.blocks
+        return cache.get_seq_length(kinds.index("attention")) if "attention" in kinds else 0
+
     def _context(
         self, x: Tensor, mask: Tensor | None, position_ids: Tensor | None, cache: Cache | None
     ) -> dict[str, Any]:
@@ -95,11 +108,11 @@ class Evo2Model(Evo2PreTrainedModel):
         if position_ids is None and mask is not None:
             position_ids = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
         elif position_ids is None:
-            seen = 0 if cache is None else cache.get_seq_length()
+            seen = 0 if cache is None else self._positions_in(cache)
             position_ids = torch.arange(length, device=x.device)[None] + seen
-        causal_mask = None
+        causal_mask, is_dynamic = None, cache is None or isinstance(cache, DynamicCache)
         # Without padding, sdpa is causal by itself; a built mask would be length by length.
-        plain = mask is None and cache is None and self.config._attn_implementation == "sdpa"
+        plain = mask is None and is_dynamic and self.config._attn_implementation == "sdpa"
         if "attention" in self.config.blocks and not plain:
             causal_mask = create_causal_mask(
                 config=self.config, inputs_embeds=x, attention_mask=mask, cache=cache

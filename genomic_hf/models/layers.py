@@ -8,38 +8,58 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import Cache
+from torch.nn.attention.bias import causal_lower_right
+from transformers import Cache, DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from genomic_hf.architecture.configuration import Evo2Config
+from genomic_hf.common import patches
+from genomic_hf.models.projections import project
+from genomic_hf.ops import fused
 from genomic_hf.ops.fir import fir
 from genomic_hf.ops.fp8 import choose_fp8_backend, fp8_linear
-from genomic_hf.ops.hyena import Filters, hyena
-from genomic_hf.ops.modal import modal_state, modal_steps
-from genomic_hf.ops.norm import normalize
+from genomic_hf.ops.hyena import Filters
+from genomic_hf.ops.modal import modal, modal_state, modal_steps
+from genomic_hf.ops.pointwise import Source
 
 
 class Evo2RMSNorm(nn.Module):
+    ops_implementation = "auto"
+
     def __init__(self, config: Evo2Config) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(config.hidden_size))
         self.eps = config.rms_norm_eps
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalize(x, self.eps) * self.weight
+        return fused.add_norm(x, None, self.weight, self.eps, self.ops_implementation)[1]
+
+    def of_sum(self, x: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor, Source | None]:
+        """`x + update`, its norm, and how to make that again."""
+        if patches.is_watched(self):
+            total = x if update is None else x + update
+            return total, self(total), None
+        total, normed = fused.add_norm(x, update, self.weight, self.eps, self.ops_implementation)
+        is_uniform = total.dtype == normed.dtype
+        return total, normed, Source(total, self.weight, self.eps) if is_uniform else None
 
 
 class Evo2MLP(nn.Module):
+    ops_implementation = "auto"
+
     def __init__(self, config: Evo2Config, layer_idx: int) -> None:
         super().__init__()
         self.gate_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
         self.up_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
         self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size, bias=False)
-        self.activation = nn.GELU() if layer_idx == 0 else nn.Identity()
+        self.has_gelu = layer_idx == 0
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))
+    def forward(self, x: Tensor, source: Source | None = None) -> Tensor:
+        ops = self.ops_implementation
+        gate, up = project([self.gate_proj, self.up_proj], x, ops, source)
+        product = fused.gate_product(gate, up, self.has_gelu, ops)
+        return project([self.down_proj], product, ops, Source(gate, up, None, self.has_gelu))[0]
 
 
 class Float32Buffers(nn.Module):
@@ -59,6 +79,7 @@ class Float32Buffers(nn.Module):
 
 class Evo2Attention(Float32Buffers):
     inv_freq: Tensor
+    ops_implementation = "auto"
 
     def __init__(self, config: Evo2Config, layer_idx: int) -> None:
         super().__init__()
@@ -73,30 +94,46 @@ class Evo2Attention(Float32Buffers):
         self.register_buffer("inv_freq", torch.empty(self.head_dim // 2, dtype=torch.float32))
 
     def forward(
-        self, x: Tensor, mask: Tensor | None, position_ids: Tensor, cache: Cache | None
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        position_ids: Tensor,
+        cache: Cache | None,
+        source: Source | None = None,
     ) -> Tensor:
         heads = (*x.shape[:2], -1, self.head_dim)
-        angles = (position_ids.float() / self.config.rotary_scaling)[
-            ..., None, None
-        ] * self.inv_freq
+        positions, ops = position_ids.float() / self.config.rotary_scaling, self.ops_implementation
+        angles = positions[..., None, None] * self.inv_freq
         cos, sin = angles.cos(), angles.sin()
-        query = _rotate(self.q_proj(x).view(heads), cos, sin).transpose(1, 2)
-        key = _rotate(self.k_proj(x).view(heads), cos, sin).transpose(1, 2)
-        value = self.v_proj(x).view(heads).transpose(1, 2)
+        query, key, value = project([self.q_proj, self.k_proj, self.v_proj], x, ops, source)
+        query = fused.rotate(query.view(heads), cos, sin, ops).transpose(1, 2)
+        key = fused.rotate(key.view(heads), cos, sin, ops).transpose(1, 2)
+        value = value.view(heads).transpose(1, 2)
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx)
         attend = ALL_ATTENTION_FUNCTIONS.get_interface(
             self.config._attn_implementation, _eager_attention
         )
+        if mask is None and isinstance(cache, DynamicCache) and 1 < query.shape[2] < key.shape[2]:
+            attend = _attention_after_cache
         y, _ = attend(self, query, key, value, mask, scaling=self.head_dim**-0.5)
-        return self.out_proj(y.reshape(*x.shape))
+        return project([self.out_proj], y.reshape(*x.shape), ops)[0]
 
 
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, dim=-1)
-    cos, sin = cos.to(x.dtype), sin.to(x.dtype)
-    halves = (first * cos).addcmul(second, -sin), (second * cos).addcmul(first, sin)
-    return torch.cat(halves, dim=-1)
+def _attention_after_cache(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float
+) -> tuple[Tensor, None]:
+    """The queries are the last of the keys' positions. No mask of their product's size is built."""
+    count, total = query.shape[2], key.shape[2]
+    if query.is_cuda:
+        y = F.scaled_dot_product_attention(query, key, value, causal_lower_right(count, total))
+        return y.transpose(1, 2), None
+    # With the queries reversed, the mask depends on row plus column, so one line holds it all.
+    line = F.pad(query.new_zeros(total), (0, count - 1), value=-torch.inf)
+    y = F.scaled_dot_product_attention(
+        query.flip(2), key, value, line.as_strided((count, total), (1, 1))
+    )
+    return y.flip(2).transpose(1, 2), None
 
 
 def _eager_attention(
@@ -109,13 +146,16 @@ def _eager_attention(
 class Fp8Linear(nn.Linear):
     """A projection that was trained in FP8 and is only right in FP8."""
 
+    ops_implementation = "auto"
+
     def __init__(self, config: Evo2Config, scales: list[float]) -> None:
         super().__init__(config.hidden_size, 3 * config.hidden_size, bias=False)
         self.mode, self.scales = config.fp8, (scales[0], scales[1])
 
     def forward(self, input: Tensor) -> Tensor:
         backend = choose_fp8_backend(self.mode, input.device)
-        return fp8_linear(input, self.weight, self.scales, backend)
+        cast = fused.fp8_cast(input, self.ops_implementation)
+        return fp8_linear(input, self.weight, self.scales, backend, cast)
 
 
 class Evo2Hyena(Float32Buffers):
@@ -123,6 +163,7 @@ class Evo2Hyena(Float32Buffers):
 
     log_poles: Tensor
     residues: Tensor
+    ops_implementation = "auto"
 
     def __init__(self, config: Evo2Config, layer_idx: int) -> None:
         super().__init__()
@@ -146,21 +187,29 @@ class Evo2Hyena(Float32Buffers):
             self.taps = nn.Parameter(torch.empty(groups, length))
         self.skip = None if self.kind == "short" else nn.Parameter(torch.empty(width))
 
-    def forward(self, x: Tensor, padding_mask: Tensor | None, cache: Cache | None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        padding_mask: Tensor | None,
+        cache: Cache | None,
+        source: Source | None = None,
+    ) -> Tensor:
+        ops = self.ops_implementation
         if padding_mask is not None:
-            x = x * padding_mask[..., None].to(x.dtype)
+            x, source = x * padding_mask[..., None].to(x.dtype), None
         if self.kind == "long":
             # Training can push a pole above 1, and its filter would then grow without bound.
             poles = self.log_poles.clamp(max=0)
             filters = Filters(self.short_filter, None, poles, self.residues, self.skip)
         else:
             filters = Filters(self.short_filter, self.taps, skip=self.skip)
+        (projected,) = project([self.in_proj], x, ops, source)
         if cache is None:
-            return self.out_proj(hyena(self.in_proj(x), filters))
-        projected = self.in_proj(x)
-        with torch.autocast(x.device.type, enabled=False):
-            mixed = self._continue(projected, filters, cache)
-        return self.out_proj(mixed)
+            mixed = fused.hyena(projected, filters, ops)
+        else:
+            with torch.autocast(x.device.type, enabled=False):
+                mixed = self._continue(projected, filters, cache)
+        return project([self.out_proj], mixed, ops)[0]
 
     def _continue(self, projected: Tensor, filters: Filters, cache: Cache) -> Tensor:
         started = cache.has_previous_state(self.layer_idx, 0)
@@ -170,14 +219,15 @@ class Evo2Hyena(Float32Buffers):
         if filters.taps is not None:
             return x2 * filters.add_skip(self._fir_with_history(z, filters.taps, cache, 1), z)
         assert filters.log_poles is not None
+        poles, state = filters.log_poles, None
         if started:
             state = cache.layers[self.layer_idx].recurrent_states[0]
-            y, state = modal_steps(z, filters.log_poles, self.residues, state)
-            y = filters.add_skip(y, z)
+        if state is not None and z.shape[1] == 1:
+            y, state = modal_steps(z, poles, self.residues, state)
         else:
-            y, state = filters.convolve(z), modal_state(z, filters.log_poles)
+            y, state = modal(z, poles, self.residues, state), modal_state(z, poles, state)
         cache.update_recurrent_state(state, self.layer_idx)
-        return x2 * y
+        return x2 * filters.add_skip(y, z)
 
     def _fir_with_history(self, x: Tensor, taps: Tensor, cache: Cache, slot: int) -> Tensor:
         groups, count = taps.shape
@@ -207,6 +257,7 @@ class Evo2Block(GradientCheckpointingLayer):
     ) -> tuple[Tensor, Tensor]:
         """The block's output, and the MLP's output that went into it."""
         context = (causal_mask, position_ids) if self.is_attention else (padding_mask,)
-        x = x + self.mixer(self.pre_norm(x), *context, cache)
-        update = self.mlp(self.post_norm(x))
+        x, normed, source = self.pre_norm.of_sum(x, None)
+        x, normed, source = self.post_norm.of_sum(x, self.mixer(normed, *context, cache, source))
+        update = self.mlp(normed, source)
         return x + update, update

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from genomic_hf.common import patches
 from genomic_hf.common.errors import InputError
 from genomic_hf.models.heads import HEAD
-from genomic_hf.ops.dropout import dropout_linear
+from genomic_hf.models.projections import dropout_of, only_adapter
+from genomic_hf.ops import fused
 
 DEFAULT_LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.1}
 _MLP = ("gate_proj", "up_proj", "down_proj")
@@ -64,24 +65,19 @@ def speed_up_adapters(model: nn.Module) -> None:
 
 
 def _adapted(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    name = next(iter(self.lora_A), "")
-    plain = self.active_adapters == [name] and not (self.merged or self.disable_adapters)
-    # Outside training, a wider adapter keeps its precision, as it does in stock PEFT.
-    if (
-        args
-        or kwargs
-        or not plain
-        or not (self.training or x.dtype == self.lora_A[name].weight.dtype)
-    ):
+    name = only_adapter(self)
+    if args or kwargs or name is None:
         return type(self).forward(self, x, *args, **kwargs)
-    dropout = self.lora_dropout[name]
-    p = getattr(dropout, "p", 0) if dropout.training else 0
+    # Outside training, a wider adapter keeps its precision off a GPU, as it does in stock PEFT.
+    if not (self.training or x.is_cuda or x.dtype == self.lora_A[name].weight.dtype):
+        return type(self).forward(self, x)
+    p = dropout_of(self, name)
     if not p and _folds_cheaply(self, name, x):
         weight = self.base_layer.weight + self.get_delta_weight(name)
         return F.linear(x, weight, self.base_layer.bias)
     # The factors are called as modules, since that is when ZeRO-3 gathers their weights.
-    low_rank = self.lora_A[name](x, p)
-    return self.base_layer(x) + self.lora_B[name](low_rank * self.scaling[name])
+    low_rank = self.lora_A[name](x, p, getattr(self.base_layer, "ops_implementation", "auto"))
+    return self.lora_B[name](low_rank * self.scaling[name], onto=self.base_layer(x))
 
 
 def _folds_cheaply(layer: Any, name: str, x: Tensor) -> bool:
@@ -91,15 +87,21 @@ def _folds_cheaply(layer: Any, name: str, x: Tensor) -> bool:
     """
     base, factor = layer.base_layer, layer.lora_B[name]
     whole = type(base) is nn.Linear and factor.bias is None and not hasattr(factor.weight, "ds_id")
-    whole = whole and not patches.has_device_hook(base)
+    whole = whole and not patches.is_watched(base)
     exact = x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type)
     # In training, the sum needs the gradient of the whole weight, which pays only if it is small.
     is_narrow = min(base.weight.shape) <= 4 * factor.in_features or not torch.is_grad_enabled()
     return whole and exact and is_narrow and x.numel() > base.in_features**2
 
 
-def _factor(self: Any, x: Tensor, p: float = 0) -> Tensor:
-    if p and not torch.compiler.is_compiling():
-        return dropout_linear(x, self.weight, p)
-    bias = None if self.bias is None else self.bias.to(x.dtype)
-    return F.linear(F.dropout(x, p) if p else x, self.weight.to(x.dtype), bias)
+def _factor(
+    self: Any, x: Tensor, p: float = 0, implementation: str = "plain", onto: Tensor | None = None
+) -> Tensor:
+    if p:
+        return fused.dropout_linear(x, self.weight, p, implementation)
+    weight = self.weight.to(x.dtype)
+    if onto is not None and self.bias is None and onto.is_cuda and onto.dtype == x.dtype:
+        weight = weight.clone()  # ZeRO-3 releases its own, and any view of it.
+        return torch.addmm(onto.flatten(0, -2), x.flatten(0, -2), weight.t()).view(onto.shape)
+    y = F.linear(x, weight, None if self.bias is None else self.bias.to(x.dtype))
+    return y if onto is None else onto + y

@@ -32,6 +32,7 @@ from genomic_hf.hub.upload import PushMixin
 from genomic_hf.models import quantization, trained_parts
 from genomic_hf.models.heads import HEAD
 from genomic_hf.models.initialization import initialize, set_rotary_frequencies
+from genomic_hf.ops.dispatch import check_implementation
 from genomic_hf.ops.fp8 import choose_fp8_backend
 
 logger = logging.getLogger("genomic_hf.models")
@@ -44,6 +45,7 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
     task: ClassVar[str | None] = None
     peft_task: ClassVar[str | None] = None
 
+    ops_implementation = "auto"
     config_class = Evo2Config
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
@@ -67,17 +69,25 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
 
     @classmethod
     def from_pretrained(
-        cls, pretrained_model_name_or_path: Any, *args: Any, quantize: str | None = None, **kw: Any
+        cls,
+        pretrained_model_name_or_path: Any,
+        *args: Any,
+        quantize: str | None = None,
+        ops_implementation: str = "auto",
+        **kw: Any,
     ) -> Any:
         """As in transformers, and also by `demo` or a release's name, or from an adapter or head.
 
         Args:
             pretrained_model_name_or_path: A folder, a Hub id, `demo` or a release.
             quantize: `int8` or `nf4`.
+            ops_implementation: `auto` takes each Triton kernel that proves right and quicker on
+                this GPU; `triton` insists on them; `plain` uses none.
             kw: The library's options; fields of `Evo2Config`, such as `fp8`, `exon_layer` and
                 `num_labels`; and `base_model`, where an adapter's or a head's base now is.
         """
         name = pretrained_model_name_or_path
+        check_implementation(ops_implementation)
         hub = {option: kw.pop(option) for option in HUB_OPTIONS if option in kw}
         kw.pop("code_revision", None)  # `pipeline` passes it on, and it is for remote code.
         # The Auto classes swap an adapter's name for its base's, and would then load the adapter
@@ -95,13 +105,20 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
         if stored.format == formats.MODEL:
             if kw.pop("base_model", None):
                 raise InputError(f"{name} is a whole model, so it takes no base model.")
-            return cls._load_whole(stored, args, quantize, kw)
+            return cls._load_whole(stored, args, quantize, ops_implementation, kw)
+        kw["ops_implementation"] = ops_implementation
         kw = _changes(kw.pop("config", None), hub) | kw
         hub.pop("revision", None)  # It names a commit of this part, not of its base.
         wants_report = kw.pop("output_loading_info", False)
         base = trained_parts.load_base(cls, stored, quantize=quantize, **hub, **kw)
         model = trained_parts.put_on(base, stored)
         return (model, _empty_report()) if wants_report else model
+
+    def set_ops_implementation(self, implementation: str) -> None:
+        """As `ops_implementation` in `from_pretrained`. It is not saved with the model."""
+        check_implementation(implementation)
+        for module in self.modules():
+            module.ops_implementation = implementation
 
     def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> None:
         """With an adapter in it, the library saves the adapter alone; its settings go too."""
@@ -112,7 +129,7 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
 
     @classmethod
     def _load_whole(
-        cls, stored: StoredModel, args: tuple, quantize: str | None, kw: dict[str, Any]
+        cls, stored: StoredModel, args: tuple, quantize: str | None, ops: str, kw: dict[str, Any]
     ) -> Any:
         original, fingerprint = stored.config(), weights_fingerprint(stored.path)
         config = cls._config_for(stored, original, kw)
@@ -142,6 +159,7 @@ class Evo2PreTrainedModel(PushMixin, PreTrainedModel):
         lacks_head = any(key.startswith(HEAD) for key in missing | misshapen)
         model._finish_head(stored.task == cls.task and not lacks_head, stored.name)
         quantization.adapt_layers(model)
+        model.set_ops_implementation(ops)
         return (model, report) if wants_report else model
 
     @classmethod

@@ -72,17 +72,35 @@ def adapt_layers(model: nn.Module) -> None:
         return
     import bitsandbytes as bnb
 
+    # It says this at every call, and `_row_scaled_int8` makes the cast safe.
+    patches.drop_logs("bitsandbytes.autograd._functions", "inputs will be cast")
     for module in model.modules():
         if isinstance(module, bnb.nn.Linear4bit):
             patches.keep_nf4_trainable(module)
+            patches.replace_forward(module, _checked_nf4)
         elif isinstance(module, bnb.nn.Linear8bitLt):
             patches.replace_forward(module, _row_scaled_int8)
+
+
+def _checked_nf4(self: Any, x: Tensor) -> Tensor:
+    _require_same_device(x, self.weight)
+    return type(self).forward(self, x)
+
+
+def _require_same_device(x: Tensor, weight: Tensor) -> None:
+    """bitsandbytes would read the host's address on the GPU."""
+    if x.device != weight.device:
+        raise InputError(
+            f"The input is on {x.device}, and the quantised model on {weight.device}. Move it "
+            "with `.to(model.device)`."
+        )
 
 
 def _row_scaled_int8(self: Any, x: Tensor) -> Tensor:
     """bitsandbytes casts inputs to float16, which Evo 2's late activations overflow."""
     import bitsandbytes as bnb
 
+    _require_same_device(x, self.weight)
     self.state.is_training = self.training
     if self.weight.CB is not None:
         self.init_8bit_state()

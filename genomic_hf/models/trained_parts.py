@@ -33,7 +33,7 @@ def load_base(model_class: Any, stored: StoredModel, **options: Any) -> Any:
         )
     given = {name: value for name, value in options.items() if value is not None}
     base = stored.base(given.pop("base_model", None))
-    settings = _from_weights(stored) | stored.settings
+    settings = settings_from_weights(stored) | stored.settings
     needed = base_settings(stored) | {name: settings.get(name) for name in _FOR_THE_HEAD}
     if needed["id2label"]:
         needed["id2label"] = {int(index): name for index, name in needed["id2label"].items()}
@@ -46,7 +46,7 @@ def load_base(model_class: Any, stored: StoredModel, **options: Any) -> Any:
 
 def base_settings(stored: StoredModel) -> dict[str, Any]:
     """What the base must be loaded with again, since the part was trained under it."""
-    settings = _from_weights(stored) | stored.settings
+    settings = settings_from_weights(stored) | stored.settings
     return {name: settings.get(name) for name in _FOR_THE_BASE}
 
 
@@ -116,7 +116,7 @@ def _adopt_settings(base: Any, stored: StoredModel) -> None:
         base.config.exon_layer = str(base.classifier.tap)
 
 
-def _from_weights(stored: StoredModel) -> dict[str, Any]:
+def settings_from_weights(stored: StoredModel) -> dict[str, Any]:
     """What stock PEFT's files show of the settings that they do not store."""
     shapes, head = stored.shapes(), PEFT_PREFIX + HEAD
     if f"{head}.origin" not in shapes:

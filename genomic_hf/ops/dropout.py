@@ -17,8 +17,11 @@ _pools: dict[tuple[float, torch.dtype, torch.device], Tensor] = {}
 
 def dropout_linear(x: Tensor, weight: Tensor, p: float) -> Tensor:
     """`F.linear(F.dropout(x, p), weight)`, in the dtype of `x`."""
-    offset = int(torch.randint(_PERIOD, (), device="cpu"))
-    return _DropoutLinear.apply(x, weight, p, offset) / (1 - p)
+    return _DropoutLinear.apply(x, weight, p, new_offset()) / (1 - p)
+
+
+def new_offset() -> int:
+    return int(torch.randint(_PERIOD, (), device="cpu"))
 
 
 def _mask(like: Tensor, p: float, offset: int) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _MOST_DIRECT_TAPS = 16
+CONVOLVING_DEVICES = {"cpu"}  # cuDNN's grouped convolution is slower than a sum of shifts.
 
 
 def fir_naive(x: Tensor, taps: Tensor) -> Tensor:
@@ -73,6 +74,11 @@ def _per_channel(taps: Tensor, x: Tensor) -> Tensor:
 def _correlate(x: Tensor, kernel: Tensor) -> Tensor:
     """Full depthwise correlation. Seen as a channels-last image, `x` needs no transpose."""
     channels, count = kernel.shape
+    if x.device.type not in CONVOLVING_DEVICES:
+        y = x.new_zeros(len(x), x.shape[1] + count - 1, channels)
+        for lag in range(count):
+            y[:, lag : lag + x.shape[1]].addcmul_(x, kernel[:, count - 1 - lag])
+        return y
     image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
     y = F.conv2d(image, kernel[:, None, None], padding=(0, count - 1), groups=channels)
     return y.squeeze(2).transpose(1, 2)

@@ -31,22 +31,24 @@ def choose_fp8_backend(mode: str, device: torch.device) -> str:
     )
 
 
-def fp8_linear(x: Tensor, weight: Tensor, scales: tuple[float, float], backend: str) -> Tensor:
-    """`x @ weight.T` with both scaled, by `scales`, and cast to e4m3."""
-    return _Fp8Linear.apply(x, weight, scales, backend)
-
-
-def _to_e4m3(x: Tensor, scale: float) -> Tensor:
+def to_e4m3(x: Tensor, scale: float) -> Tensor:
     return (x.float() * scale).clamp_(-_LARGEST_E4M3, _LARGEST_E4M3).to(torch.float8_e4m3fn)
+
+
+def fp8_linear(
+    x: Tensor, weight: Tensor, scales: tuple[float, float], backend: str, cast: Any = to_e4m3
+) -> Tensor:
+    """`x @ weight.T` with both scaled, by `scales`, and cast to e4m3."""
+    return _Fp8Linear.apply(x, weight, scales, backend, cast)
 
 
 class _Fp8Linear(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, scales: tuple[float, float], backend: str
+        ctx: Any, x: Tensor, weight: Tensor, scales: tuple[float, float], backend: str, cast: Any
     ) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, weight)
-        operands = _to_e4m3(x.flatten(0, -2), scales[0]), _to_e4m3(weight, scales[1]).t()
+        operands = cast(x.flatten(0, -2), scales[0]), cast(weight, scales[1]).t()
         inverses = [torch.full((), scale, device=x.device).reciprocal() for scale in scales]
         with torch.autocast(x.device.type, enabled=False):
             if backend == "native":
@@ -71,7 +73,7 @@ class _Fp8Linear(torch.autograd.Function):
         return y.to(x.dtype).unflatten(0, x.shape[:-1])
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         x, weight = ctx.saved_tensors
         weight_gradient = None if x is None else gradient.flatten(0, -2).t() @ x.flatten(0, -2)
-        return gradient @ weight.to(gradient.dtype), weight_gradient, None, None
+        return gradient @ weight.to(gradient.dtype), weight_gradient, None, None, None

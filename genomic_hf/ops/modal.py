@@ -23,26 +23,37 @@ def modal_naive(x: Tensor, log_poles: Tensor, residues: Tensor) -> Tensor:
     return fir_naive(x, (residues[..., None] * (log_poles[..., None] * time).exp()).sum(1))
 
 
-def modal(x: Tensor, log_poles: Tensor, residues: Tensor) -> Tensor:
-    """A Toeplitz matmul inside each chunk, plus the state that earlier chunks leave."""
+def modal(x: Tensor, log_poles: Tensor, residues: Tensor, state: Tensor | None = None) -> Tensor:
+    """A Toeplitz matmul inside each chunk, plus the state that earlier chunks leave.
+
+    `state`, (batch, channels, modes), is what the positions before `x` left.
+    """
     batch, length, channels = x.shape
     powers = _powers(log_poles)
     chunks = _to_chunks(F.pad(x, (0, 0, 0, -length % CHUNK)), powers.dtype)
     weighted = residues[..., None] * powers
     y = chunks @ toeplitz(weighted[..., :CHUNK].sum(1), CHUNK).mT
-    if length > CHUNK:
+    if length > CHUNK or state is not None:
         entering = F.pad(_states(chunks, powers, log_poles, batch), (0, 0, 1, -1))
+        if state is not None:
+            elapsed = CHUNK * torch.arange(entering.shape[2], device=x.device)[:, None]
+            entering += state.transpose(0, 1)[:, :, None] * _decay(
+                log_poles[:, None, None] * elapsed
+            )
         y = torch.baddbmm(y, entering.flatten(1, 2), weighted[..., 1:])
     # Two small transposes stay in cache, where one from (channels, length) does not.
     y = y.transpose(0, 1).to(x.dtype, memory_format=torch.contiguous_format, copy=True)
     return y.mT.reshape(batch, -1, channels)[:, :length]
 
 
-def modal_state(x: Tensor, log_poles: Tensor) -> Tensor:
+def modal_state(x: Tensor, log_poles: Tensor, state: Tensor | None = None) -> Tensor:
     """Each mode's value after the last position, as (batch, channels, modes)."""
     powers = _powers(log_poles)
     chunks = _to_chunks(F.pad(x, (0, 0, -x.shape[1] % CHUNK, 0)), powers.dtype)
-    return _states(chunks, powers, log_poles, x.shape[0])[:, :, -1].transpose(0, 1)
+    sums = (chunks @ powers[..., :CHUNK].flip(-1).mT).unflatten(1, (len(x), -1))
+    remaining = CHUNK * torch.arange(sums.shape[2] - 1, -1, -1, device=x.device)[:, None]
+    own = (sums * _decay(log_poles[:, None, None] * remaining)).sum(2).transpose(0, 1)
+    return own if state is None else own + state * _decay(log_poles * x.shape[1])
 
 
 def modal_steps(

@@ -26,6 +26,8 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
     Args:
         pos_weight: Weight of exon bases; by default negatives over positives.
         max_eval_bases: Most validation bases used at a time; 0 for all.
+        checkpointed_blocks: Blocks to run twice, to save memory. A job plans the fewest that fit;
+            a bare trainer takes all of a large model's.
         muon: Train hidden matrices with Muon, and the rest with Adam. Not with DeepSpeed.
         profile: An Accelerate profile, by name or path.
         use_deepspeed: Use DeepSpeed; without a config, ZeRO-2.
@@ -96,6 +98,14 @@ class ExonTrainingArguments(RunOptions, TrainingArguments):
             start_deepspeed(launch.device)
         self._set_up_library()
         checks.check_parts(self)
+        if (
+            self.checkpointed_blocks
+            and self.checkpointing_was_chosen
+            and not self.activation_checkpointing
+        ):
+            raise InputError("--checkpointed_blocks needs activation checkpointing, which is off.")
+        if launch.device == "cuda" and "accelerator_config" not in given:
+            self.accelerator_config.non_blocking = self.dataloader_pin_memory
         if self.n_gpu > 1:
             launch.notes.append(f"Using 1 of {self.n_gpu} GPUs; `accelerate launch` uses them all.")
             patches.use_one_gpu(self)

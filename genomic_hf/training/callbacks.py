@@ -19,6 +19,7 @@ from transformers import TrainerCallback
 from genomic_hf.common import patches
 from genomic_hf.common.errors import InputError
 from genomic_hf.common.ranks import gather, note_once, progress_bar, together
+from genomic_hf.models.backbone import Evo2Model
 from genomic_hf.training import checkpoints
 from genomic_hf.training.records import resume_identity
 from genomic_hf.training.run_folder import RunFolder
@@ -124,6 +125,15 @@ class Checkpoints(TrainerCallback):
         if self.best is not None and args.load_best_model_at_end:
             load_trained_weights(self.trainer, self.best)
         self.best = None
+
+
+class PartialCheckpointing(TrainerCallback):
+    """The Trainer turns it on for every block."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for module in kwargs["model"].modules() if args.checkpointed_blocks else ():
+            if isinstance(module, Evo2Model):
+                module.checkpoint_only(args.checkpointed_blocks)
 
 
 class FiniteLoss(TrainerCallback):

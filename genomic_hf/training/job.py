@@ -21,17 +21,18 @@ from genomic_hf.common.claims import Claim
 from genomic_hf.common.errors import InputError, exit_on_mistake
 from genomic_hf.common.flags import show_training_help, take
 from genomic_hf.common.options import Defaults
-from genomic_hf.common.ranks import gather, is_main, note_once, together
+from genomic_hf.common.ranks import gather, is_main, leave, note_once, together
 from genomic_hf.common.scores import overall_scores
 from genomic_hf.hub import sources
 from genomic_hf.inference.report import Outcome
-from genomic_hf.launch.devices import device_kind, launched_devices
-from genomic_hf.launch.memory import Workload
+from genomic_hf.launch.devices import device_kind, launched_devices, with_free_memory
+from genomic_hf.launch.memory import Workload, saves_less, with_least_recomputation
 from genomic_hf.launch.plan import check_fits, deepspeed_config_for
 from genomic_hf.models.adapters import with_lora
 from genomic_hf.models.pretrained import expecting_new_head
 from genomic_hf.models.quantization import check_quantize
 from genomic_hf.models.two_strand import Evo2TwoStrandModel
+from genomic_hf.ops.dispatch import check_implementation
 from genomic_hf.ops.fp8 import choose_fp8_backend
 from genomic_hf.training import saving
 from genomic_hf.training.arguments import ExonTrainingArguments
@@ -66,7 +67,7 @@ class Job:
         self.start = Start(sources.chosen_model(backbone, self.data.has_own_files))
         self.model_name, self.config = self.start.base, self.start.config
         self.quantize = None if backbone.quantize == "none" else backbone.quantize
-        self.fp8 = backbone.fp8
+        self.fp8, self.ops = backbone.fp8, backbone.ops_implementation
         check_quantize(self.quantize)
         self.taps = self._taps(getattr(backbone, "layer", None))
         blocks = self.taps[-1].block + 1 if self.taps else self.config.num_hidden_layers
@@ -81,7 +82,6 @@ class Job:
             batch=1,
             lora_rank=self.lora and self.lora.r,
             quantize=self.quantize,
-            checkpointing=not self.config.is_small,
             next_base=not self.taps,
         )
         try:
@@ -102,6 +102,7 @@ class Job:
             job = cls(**parse_training_flags(argv, cls.flag_groups))
             try:
                 yield job
+                leave()
             finally:
                 job._release()
 
@@ -171,10 +172,14 @@ class Job:
         if self.config.needs_fp8:
             backend = choose_fp8_backend(self.fp8 or self.config.fp8, args.device)
             note_once(f"FP8 projections: {backend}. `genomic-hf verify` checks them here.")
+        check_implementation(self.ops, args.device)
         self._check_strategy()
+        sizes = {"batch": args.train_batch_size, "element_size": args.dtype.itemsize}
+        work = replace(work, **sizes, holds_scores=device == "mps")
         with together():
-            if not args.skip_memory_check:
-                self._check_memory(work)
+            self._plan_memory(work)
+        if args.checkpointed_blocks is not None:
+            args.checkpointed_blocks = max(gather(args.checkpointed_blocks))
         self._claim_output_dir()
         if args.push_to_hub:
             saving.open_hub_repository(args)
@@ -192,12 +197,19 @@ class Job:
                 "ZeRO-3 cannot shard quantised weights. Use ZeRO-2, or drop --quantize."
             )
 
-    def _check_memory(self, work: Workload) -> None:
-        args = self.args
-        work = replace(work, batch=args.train_batch_size, element_size=args.dtype.itemsize)
-        if args.checkpointing_was_chosen:
-            work = replace(work, checkpointing=args.activation_checkpointing)
-        check_fits(work, args.strategy, launched_devices(args.device.type))
+    def _plan_memory(self, work: Workload) -> None:
+        args, devices = self.args, launched_devices(self.args.device.type)
+        work = replace(work, is_lean=saves_less(work, self.ops, args.device, args.dtype))
+        if args.checkpointed_blocks is not None:
+            work = replace(work, checkpointed=args.checkpointed_blocks)
+        elif args.checkpointing_was_chosen:
+            work = replace(work, checkpointed=None if args.activation_checkpointing else 0)
+        else:
+            free = with_free_memory(devices, args.device)
+            work = with_least_recomputation(work, args.strategy, args.world_size, free)
+            args.checkpointed_blocks = work.recomputed
+        if not args.skip_memory_check:
+            check_fits(work, args.strategy, devices)
 
     def _claim_output_dir(self) -> None:
         args, path = self.args, Path(self.args.output_dir)
@@ -225,6 +237,7 @@ class Job:
         """Seeded, so that new weights are the same on every rank and in every run."""
         options = self.start.settings | self.prepared.settings
         options |= {"dtype": dtype, "quantize": self.quantize, "fp8": self.fp8 or self.config.fp8}
+        options["ops_implementation"] = self.ops
         if self.taps:
             options["exon_layer"] = str(self.taps[0])
         if self.quantize or (self.args.zero_stage != 3 and self.args.device.type != "cpu"):

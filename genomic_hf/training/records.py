@@ -14,6 +14,7 @@ from genomic_hf.common import patches
 from genomic_hf.data.readers import reader_of, regions_of
 from genomic_hf.hub.sources import public_name
 from genomic_hf.models import quantization
+from genomic_hf.ops import dispatch
 
 _LIBRARIES = (
     "torch",
@@ -38,7 +39,7 @@ def describe_run(trainer: Any) -> str:
     if record["quantize"]:
         parts.append(f"{record['quantize']} weights")
     if args.activation_checkpointing:
-        parts.append("activation checkpointing")
+        parts.append(f"activation checkpointing of {args.checkpointed_blocks or 'all'} blocks")
     processes = "1 process" if args.world_size == 1 else f"{args.world_size} processes"
     return (
         f"Running {processes} on {args.device.type}: {', '.join(parts)}; batch "
@@ -64,6 +65,9 @@ def run_record(trainer: Any) -> dict[str, Any]:
         "precision": str(args.dtype).removeprefix("torch."),
         "quantize": quantization_of(trainer),
         "activation_checkpointing": args.activation_checkpointing,
+        "checkpointed_blocks": args.checkpointed_blocks,
+        "ops_implementation": getattr(trainer.model, "ops_implementation", None),
+        "kernels": dispatch.what_ran(),
         "model": base_name(trainer.model),
         "base_fingerprint": config.base_fingerprint,
         "layer": config.exon_layer,

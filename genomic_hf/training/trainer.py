@@ -28,6 +28,7 @@ from genomic_hf.data.collator import collate
 from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.launch.profiles import hidden_launcher_settings
 from genomic_hf.models.losses import averaged
+from genomic_hf.ops import dispatch
 from genomic_hf.training import callbacks as events
 from genomic_hf.training import checkpoints, records, saving
 from genomic_hf.training.arguments import ExonTrainingArguments
@@ -91,7 +92,9 @@ class GenomeTrainer(Trainer):
         config: Any = model.config
         if eval_dataset is None and "eval_strategy" not in args.explicit_flags:
             args.eval_strategy = type(args.eval_strategy)("no")
-        if not args.checkpointing_was_chosen:
+        if args.checkpointed_blocks is not None:
+            args.activation_checkpointing = args.checkpointed_blocks > 0
+        elif not args.checkpointing_was_chosen:
             args.activation_checkpointing = not getattr(config, "is_small", True)
         args.activation_checkpointing &= model.supports_gradient_checkpointing
         if args.deepspeed:
@@ -119,6 +122,7 @@ class GenomeTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(events.Progress())
+        self.add_callback(events.PartialCheckpointing())
         patches.set_train_sampler(self, lambda dataset: sampler_for(self, dataset))
         self.set_up_task()
 
@@ -169,6 +173,7 @@ class GenomeTrainer(Trainer):
         if resume_from_checkpoint is None:
             resume_from_checkpoint = self.args.resume_from_checkpoint
         self.model.config.exon_training = self.describe_training()
+        dispatch.ran.clear()
         with claimed(self._run.folder.path):
             self._run.begin(resume_from_checkpoint)
             checkpoint, self._usage = self._run.checkpoint, Usage(self.args.device)

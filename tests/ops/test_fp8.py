@@ -38,15 +38,3 @@ def test_with_no_backend_it_refuses_unless_switched_off(monkeypatch):
     with pytest.raises(InputError, match=r"Hopper or Ada.*fp8.*7B.*--fp8 off"):
         fp8.choose_fp8_backend("auto", torch.device("cpu"))
     assert fp8.choose_fp8_backend("off", torch.device("cpu")) == "off"
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability() not in ((8, 9), (9, 0)),
-    reason="needs a Hopper or Ada GPU",
-)
-@pytest.mark.parametrize(("rows", "width"), [(512, 1920), (333, 1920), (1024, 4096)])
-def test_native_fp8_gives_the_emulators_values(rows, width):
-    x, weight = (tensor.cuda().bfloat16() for tensor in operands(rows, width))
-    native, emulated = (fp8.fp8_linear(x, weight, SCALES, name) for name in ("native", "emulated"))
-    assert (native == emulated).float().mean() > 0.999

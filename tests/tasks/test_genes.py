@@ -29,22 +29,9 @@ from genomic_hf.tasks.genes.priors import Priors
 from genomic_hf.tasks.genes.reference import masking_note, read_loci
 from genomic_hf.tasks.genes.scoring import count_errors, scores_of, tally
 
-SPLITS = (
-    *("--chromosomes", "chr1_a:1-200000", "--eval_chromosomes", "chr1_d:1-50000"),
-    *("--test_chromosomes", "chr1_e:1-30000"),
-)
 PIECE = example_bases("chr1_e", 9000, 39_000)
 RECORDS = {"whole": PIECE, "a;b=c": PIECE[:9000] + "N" * 200 + PIECE[9200:15_000], "tiny": "AT"}
 INTRON = "GT" + "C" * 20 + "AG"
-
-
-@pytest.fixture(scope="module")
-def finder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finder") / "adapter"
-    script = ROOT / "examples" / "train_genes.py"
-    flags = "--max_steps", 30, "--output_dir", folder
-    forked.run(script, *SPLITS, *flags, function=forked.script)
-    return folder
 
 
 def genes_in(folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ class HeadJob(Job):
     """`genomic-hf train-head`. It holds `args` and `dataset`.
 
     Args:
-        fasta: The genome. It, and the arguments down to `fp8`, are as in `LoraJob`.
+        fasta: The genome. It, and the arguments down to `ops_implementation`, are as in `LoraJob`.
         layer: One layer, or several with commas: one head is trained for each.
         positions_per_window: Positions cached of each window; by default 64, or 256 if small.
         dense: Cache every position.
@@ -65,6 +66,7 @@ class HeadJob(Job):
         model_size: str | None = None,
         quantize: str | None = None,
         fp8: str | None = None,
+        ops_implementation: str = "auto",
         layer: str | int | Sequence[str | int] | None = None,
         positions_per_window: int | None = None,
         dense: bool = False,
@@ -86,6 +88,7 @@ class HeadJob(Job):
             [str(tap) for tap in self.taps],
             quantize=self.quantize,
             fp8=self.fp8,
+            ops_implementation=self.ops,
             dtype=self.args.dtype,
             device=self.args.device,
             **cache,
@@ -134,7 +137,9 @@ class HeadJob(Job):
 
     def _test_along_sequences(self, trainer: ExonTrainer, tap: Tap) -> Outcome:
         source, args = reader_of(trainer.train_dataset).source, self.args
-        model = load_backbone(Evo2ForExonClassification, source, tap, args.dtype, args.device)
+        model = load_backbone(
+            Evo2ForExonClassification, source, tap, args.dtype, args.device, self.ops
+        )
         model.classifier.float()
         model.load_state_dict(gather(trained_weights(trainer))[0], strict=False)
         trainer.calibrate(predictor := trainer.predictor(model))
@@ -157,8 +162,10 @@ class HeadJob(Job):
         if self.args.zero_stage == 3:
             note_once("ZeRO-3 shards only the head: each rank embeds with a whole backbone.")
 
-    def _check_memory(self, work: Workload) -> None:
-        check_backbone_fits(work, self.args.dtype.itemsize, launched_devices(self.args.device.type))
+    def _plan_memory(self, work: Workload) -> None:
+        is_spread = self.args.device.type == "cuda"  # if it does not fit
+        if not (is_spread or self.args.skip_memory_check):
+            check_backbone_fits(replace(work, batch=1), launched_devices(self.args.device.type))
 
 
 class EmbedJob(HeadJob):

@@ -22,6 +22,7 @@ class LoraJob(Job):
         layer: The layer that the head reads.
         quantize: `int8` or `nf4`.
         fp8: How FP8 projections run.
+        ops_implementation: Which kernels run: `auto`, `triton` or `plain`.
         lora_rank: 16 by default.
         lora_alpha: 32 by default.
         lora_dropout: 0.1 by default.
@@ -49,6 +50,7 @@ class LoraJob(Job):
         layer: str | int | None = None,
         quantize: str | None = None,
         fp8: str | None = None,
+        ops_implementation: str = "auto",
         lora_rank: int | None = None,
         lora_alpha: int | None = None,
         lora_dropout: float | None = None,

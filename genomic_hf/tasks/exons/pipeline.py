@@ -11,6 +11,7 @@ from transformers.pipelines import PIPELINE_REGISTRY, Pipeline
 
 from genomic_hf.common.errors import InputError
 from genomic_hf.genome.genome import Genome, prepare_genome
+from genomic_hf.launch.placement import prediction_batch
 from genomic_hf.tasks.exons.decoder import Decoder
 from genomic_hf.tasks.exons.model import Evo2ForExonClassification
 from genomic_hf.tasks.exons.predictor import Predictor, calibration_of
@@ -40,9 +41,9 @@ class ExonPipeline(Pipeline):
 
     def _forward(self, inputs: dict[str, str]) -> dict[str, Any]:
         calibration = calibration_of(self.model.config)
-        predictor = Predictor(
-            self.model, self.device, calibration["window"], pos_weight=self.model.config.pos_weight
-        )
+        window, pos_weight = calibration["window"], self.model.config.pos_weight
+        size = prediction_batch(self.model, window, self.device)
+        predictor = Predictor(self.model, self.device, window, size, pos_weight=pos_weight)
         with tempfile.TemporaryDirectory() as temporary:
             fasta, folder = Path(temporary, "sequence"), Path(temporary, "genome")
             fasta.write_text(f">sequence\n{inputs['sequence']}\n", encoding="utf-8")

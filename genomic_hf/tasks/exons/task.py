@@ -58,7 +58,7 @@ def evaluate(request: ModelRequest, options: EvaluateOptions) -> None:
 def _predictor(request: ModelRequest, model: Any, journal: Journal) -> tuple[Predictor, dict]:
     calibration = calibration_of(model.config)
     window, pos_weight = calibration["window"], model.config.pos_weight
-    size = request.batch_size(window)
+    size = request.batch_size(model, window)
     return Predictor(model, request.device, window, size, journal, pos_weight), calibration
 
 

@@ -16,6 +16,7 @@ from genomic_hf.data.collator import collate, length_of, model_inputs
 from genomic_hf.data.readers import columns_of, is_as_annotated, reader_of, regions_of
 from genomic_hf.genome.labels import UNLABELLED
 from genomic_hf.inference.confusion import Confusion
+from genomic_hf.launch.placement import prediction_batch
 from genomic_hf.models import losses
 from genomic_hf.tasks.exons.calibration import calibrate
 from genomic_hf.tasks.exons.classifier import ExonClassifier
@@ -108,7 +109,8 @@ class ExonTrainer(GenomeTrainer):
         """For the model in training, or for `model`, a backbone that carries the trained head."""
         config, model = self.model.config, model or self.model_for_inference()
         window = config.exon_calibration["window"]
-        return Predictor(model, self.args.device, window, pos_weight=config.pos_weight)
+        size = prediction_batch(model, window, self.args.device)
+        return Predictor(model, self.args.device, window, size, pos_weight=config.pos_weight)
 
     def calibrate(self, predictor: Predictor) -> None:
         train, validation = regions_of(self.train_dataset), regions_of(self.eval_dataset)

@@ -41,6 +41,7 @@ class GeneJob(Job):
         layer: str | int | None = None,
         quantize: str | None = None,
         fp8: str | None = None,
+        ops_implementation: str = "auto",
         lora_rank: int | None = None,
         lora_alpha: int | None = None,
         lora_dropout: float | None = None,

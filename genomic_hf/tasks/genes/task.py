@@ -104,7 +104,7 @@ def _regions(options: EvaluateOptions) -> Regions:
 
 def _finder(request: ModelRequest, model: Any, journal: Journal) -> GeneFinder:
     settings = Settings.of(model.config)
-    size = request.batch_size(settings.window)
+    size = request.batch_size(model, settings.window)
     return GeneFinder(Tiler(model, request.device, settings.window, size, journal), settings)
 
 

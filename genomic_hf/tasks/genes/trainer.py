@@ -11,6 +11,7 @@ from genomic_hf.common.ranks import gather
 from genomic_hf.data.readers import reader_of, regions_of
 from genomic_hf.inference.confusion import Confusion
 from genomic_hf.inference.tiling import Tiler
+from genomic_hf.launch.placement import prediction_batch
 from genomic_hf.tasks.genes.calibration import fit_priors, fit_weights
 from genomic_hf.tasks.genes.finder import GeneFinder, Settings
 from genomic_hf.tasks.genes.labels import NAMES
@@ -51,5 +52,6 @@ class GeneTrainer(GenomeTrainer):
 
     def finder(self) -> GeneFinder:
         settings = Settings.of(self.model.config)
-        tiler = Tiler(self.model_for_inference(), self.args.device, settings.window)
+        size = prediction_batch(self.model, settings.window, self.args.device)
+        tiler = Tiler(self.model_for_inference(), self.args.device, settings.window, size)
         return GeneFinder(tiler, settings)

@@ -28,4 +28,5 @@ class LanguageModelJob(Job):
         self.config.fp8_scales, self.config.exon_training = None, None
         model = AutoModelForCausalLM.from_config(self.config, dtype=dtype)
         model.name_or_path = ""
+        model.set_ops_implementation(self.ops)
         return model

@@ -23,7 +23,9 @@ class LanguageModelOptions(TuningOptions):
 class ScoreOptions(OutputFileOptions, ModelChoice):
     fasta: str | None = flag(None, "The records to score.")
     both_strands: bool = flag(False, "Average each record with its reverse complement.")
-    window: int | None = window_flag("Most bases of context. Default: 8192, or 1024 if small.")
+    window: int | None = window_flag(
+        "Most bases of context. Default: all, if the model's context holds the record."
+    )
     output: str | None = flag(None, "Write to this file, not to standard output.")
 
 

@@ -1,0 +1,1 @@
+"""Embeddings of any records, of any length."""
