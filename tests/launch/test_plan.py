@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from samples import ROOT, SPLITS
 from genomic_hf import Evo2Config, Evo2ForExonClassification, Evo2PeftModel, ExonTrainer
 from genomic_hf.architecture.releases import RELEASES
 from genomic_hf.launch.devices import Devices
-from genomic_hf.launch.memory import Workload, estimate
+from genomic_hf.launch.memory import Workload, estimate, with_least_recomputation
 from genomic_hf.launch.plan import deepspeed_config_for
 from genomic_hf.tasks.exons.options import LORA_FLAGS
 from genomic_hf.training.flags import parse_training_flags
@@ -55,7 +56,26 @@ def test_use_deepspeed_alone_follows_the_models_size_and_the_memory(
 
 
 def test_the_table_in_the_docs_is_current(cli):
-    assert cli("plan", "--table").out in (ROOT / "docs" / "hardware.md").read_text()
+    paragraphs = (ROOT / "docs" / "hardware.md").read_text().split("\n\n")
+    (table,) = (text for text in paragraphs if text.startswith("| Hardware"))
+    assert cli("plan", "--table").out.strip() == table
+
+
+def test_the_fewest_blocks_that_fit_are_recomputed_and_a_mac_counts_its_scores():
+    work = Workload(Evo2Config(**RELEASES["evo2_7b"].settings()), 27, 8192, 1, 16, is_lean=True)
+
+    def needs(**changes):
+        return estimate(replace(work, **changes), "ddp", 1, 1).device
+
+    roomy, tight = (
+        with_least_recomputation(work, "ddp", 1, Devices("cuda", 1, size, 1e12)).recomputed
+        for size in (80e9, 48e9)
+    )
+    assert roomy == 0
+    assert needs(checkpointed=tight) <= 0.8 * 48e9 < needs(checkpointed=tight - 1)
+    assert needs(checkpointed=0) < 64e9
+    one_float32_matrix = 2 * 32 * 8192**2 * 4  # strands, heads, pairs of positions
+    assert needs(holds_scores=True) - needs() > 2 * one_float32_matrix
 
 
 def test_training_checks_the_plan_before_it_downloads(cli, hub, monkeypatch):

@@ -89,10 +89,14 @@ def test_the_reverse_complement_gives_the_mirror_image(predict):
     predict("out", records={"plus": LONG, "minus": reverse_complement(LONG)})
     plus, minus = (track("out", name, len(LONG)) for name in ("plus", "minus"))
     np.testing.assert_allclose(plus, minus[::-1], atol=1e-5)
-    assert (
-        exons("out", "plus")
-        == [(len(LONG) - b, len(LONG) - a) for a, b in exons("out", "minus")][::-1]
-    )
+    mirrored = [(len(LONG) - end, len(LONG) - start) for start, end in exons("out", "minus")]
+    assert len(mirrored) >= 3
+    assert exons("out", "plus") == mirrored[::-1]
+
+
+def test_a_regions_edge_cuts_no_exon(predict):
+    start, end = max(exons(predict("whole"), "z"), key=lambda exon: exon[1] - exon[0])
+    assert exons(predict("edge", "--regions", f"z:{end}-{end + 1}"), "z") == [(start, end)]
 
 
 def test_earlier_results_and_untrained_models_are_refused(predict, trained, cli):
@@ -110,7 +114,8 @@ def test_evaluate_and_training_score_what_predict_writes(trained, cli):
         if (cells := line.split("\t"))[:3:2] == ["chr1_e", "exon"]:
             truth[int(cells[3]) - 1 : int(cells[4])] = True
     values, decoded = track("predictions", "chr1_e", 40_000), np.zeros(40_000, dtype=bool)
-    for start, end in (called := exons("predictions", "chr1_e")):
+    called = [(start, min(end, 40_000)) for start, end in exons("predictions", "chr1_e")]
+    for start, end in called:
         decoded[start:end] = True
     real = set(
         map(tuple, np.flatnonzero(np.diff(truth, prepend=False, append=False)).reshape(-1, 2))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from samples import SPLITS, Unlisted, largest_difference, read_json
 
-from genomic_hf.training import trainer as trainer_module
+from genomic_hf import ExonTrainer
 from genomic_hf.training.checkpoints import MARKER, mark_whole
 
 RUN = (
@@ -29,14 +29,14 @@ RUN = (
 
 def interrupted(number, method, step, *argv):
     """Rank 0 sends itself the signal when the trainer reaches `method` at `step`."""
-    original = getattr(trainer_module.GenomeTrainer, method)
+    original = getattr(ExonTrainer, method)
 
     def signalled(self, *args, **kwargs):
         if self.state.global_step == step and (number == signal.SIGKILL or self.args.should_save):
             os.kill(os.getpid(), number)
         return original(self, *args, **kwargs)
 
-    setattr(trainer_module.GenomeTrainer, method, signalled)
+    setattr(ExonTrainer, method, signalled)
     forked.command(*argv)
 
 
@@ -47,7 +47,8 @@ def run_until(number, method, step, *argv, **options):
 
 @pytest.mark.parametrize(("ranks", "flags"), [(None, ()), (2, ("--deepspeed", "zero3"))])
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tiny, ranks, flags):
-    argv = (*RUN, "--model", tiny, "--layer", 0, *flags, "--output_dir")
+    # The loss falls, so the "best" weights are the early ones, which each resume must carry.
+    argv = (*RUN, "--model", tiny, "--layer", 0, "--greater_is_better", *flags, "--output_dir")
     again = (*argv, "killed", "--resume_from_checkpoint")
     forked.run(*argv, "whole", ranks=ranks)
     run_until(signal.SIGKILL, "_save_rng_state", 4, *argv, "killed", ranks=ranks)
@@ -57,7 +58,31 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tiny, rank
     run_until(signal.SIGKILL, "_finalize_training", 8, *again, ranks=ranks)
     assert "Resuming from killed/checkpoint-8" in forked.run(*again, ranks=ranks).err
     assert largest_difference("whole", "killed") == 0
-    assert read_json("killed/run.json")["best_step"] == 8
+    assert largest_difference("whole/checkpoint-8", "killed/checkpoint-8") == 0
+    assert read_json("killed/run.json")["best_step"] == 4
+    assert largest_difference("killed", "killed/checkpoint-8") > 0
+
+
+def test_ctrl_c_saves_a_damaged_checkpoint_is_passed_over_and_a_killed_test_is_completed(tiny, cli):
+    argv = (*RUN, "--model", tiny, "--layer", 0, "--output_dir")
+    again = (*argv, "run", "--resume_from_checkpoint")
+    cli(*argv, "whole")
+    assert "SIGINT: saved step 3" in run_until(signal.SIGINT, "training_step", 2, *argv, "run").err
+    path = Path("run/checkpoint-3/adapter_model.safetensors")
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    said = run_until(signal.SIGKILL, "fit_settings", 8, *again).err
+    assert "checkpoint-3: adapter_model.safetensors is damaged" in said
+    assert largest_difference("whole", "run") == 0
+    run_until(signal.SIGKILL, "publish", 8, *again)
+    assert read_json("run/run.json")["status"] == "running"
+    assert "only calibration and the test are left" in cli(*again).err
+    assert read_json("run/test_results.json") == read_json("whole/test_results.json")
+
+
+def test_a_second_ctrl_c_stops_at_once(tiny):
+    argv = (*RUN, "--model", tiny, "--gradient_accumulation_steps", 2, "--output_dir", "run")
+    assert "Interrupted" in run_until(signal.SIGINT, "training_step", 0, *argv).err
+    assert not list(Path("run").glob("checkpoint-*"))
 
 
 def test_a_resume_that_would_not_continue_the_run_is_refused(tiny, cli):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from genomic_hf import (
     ExonTrainingArguments,
     InputError,
 )
+from genomic_hf.models.layers import Evo2Block
 from genomic_hf.models.losses import binary_loss
 from genomic_hf.tasks.exons.predictor import to_probabilities
 from genomic_hf.training.usage import Usage
@@ -163,11 +165,32 @@ def test_a_run_leaves_its_record_and_logs_speed_and_memory(trained):
     assert {"train/bases_per_second", "train/peak_rss_gb", "eval/mcc"} <= set(tags)
 
 
-def test_a_large_model_defaults_to_checkpointing_and_bfloat16(tiny, cli, monkeypatch):
+def counting_passes(tiny, cli, monkeypatch, *flags):
+    """How many blocks a step runs a second time."""
+    passes, forward = [], Evo2Block.forward
+
+    def counted(self, *args, **kwargs):
+        passes.append(self.training and torch.is_grad_enabled())
+        return forward(self, *args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Evo2Block, "forward", counted)
+        cli("train", "--model", tiny, *SPLITS, "--max_steps", 1, "--layer", 3, *flags)
+    return sum(passes) - 4
+
+
+def test_a_large_model_gets_bfloat16_and_recomputes_what_memory_or_the_user_demands(
+    tiny, cli, monkeypatch
+):
     monkeypatch.setattr("genomic_hf.architecture.configuration.SMALL_BELOW", 32)
-    cli("train", "--model", tiny, *SPLITS, "--max_steps", 1)
+    assert counting_passes(tiny, cli, monkeypatch) == 0
     record = read_json("outputs/lora/run.json")
-    assert (record["activation_checkpointing"], record["precision"]) == (True, "bfloat16")
+    assert (record["activation_checkpointing"], record["precision"]) == (False, "bfloat16")
+    monkeypatch.setattr(
+        "genomic_hf.training.job.with_free_memory", lambda found, _: replace(found, memory=1)
+    )
+    assert counting_passes(tiny, cli, monkeypatch) == 4
+    assert counting_passes(tiny, cli, monkeypatch, "--checkpointed_blocks", 1) == 1
 
 
 def test_growing_allocator_retries_warn_once(capsys):
