@@ -20,7 +20,8 @@ else
 fi
 
 mkdir -p "$volume"
-python3 -m venv "$volume/venv"
+# The image's own torch fits its driver, so the environment is to see it.
+python3 -m venv --system-site-packages "$volume/venv"
 # Arc's weights must land on the volume: the container's own disk is small.
 cat >"$volume/genomic_hf.env" <<SETTINGS
 source "$volume/venv/bin/activate"

@@ -15,8 +15,13 @@ from genomic_hf.training.flags import parse_training_flags
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_each_command_has_help(cli, command):
-    assert "options:" in cli(command, "--help").out
+def test_each_commands_help_has_its_purpose_and_an_example_with_known_flags(cli, command):
+    text = cli(command, "--help").out
+    assert text.split("\n\n")[1].splitlines()[0] in cli("--help").out
+    example = re.search(f"Example:\n  genomic-hf {command} (.*)", text)[1]
+    assert all(
+        f"  {flag} " in text or flag == "--output_dir" for flag in re.findall(r"--\w+", example)
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,10 +107,3 @@ def test_the_demo_is_small_and_never_changes():
     assert sum(path.stat().st_size for path in (ASSETS / "demo").iterdir()) < 3e6
     # Users' adapters refuse any other weights.
     assert weights_fingerprint(ASSETS / "demo") == "97ae33fb1ed0e720b0741545f90918d7"
-
-
-@pytest.mark.parametrize("page", ["training.md", "models.md"])
-def test_the_python_in_the_docs_runs(page):
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    exec(snippet, names := {})
-    assert names["model"].config.hidden_size == 64

@@ -100,6 +100,22 @@ def test_what_hits_the_cache_and_what_misses(tiny, loads):
         assert misses(windows(), **options)
 
 
+def test_a_cut_zeroed_or_missing_shard_is_made_again(tiny, capsys):
+    def fill():
+        embed_dataset(windows()["train"], tiny, 1, embedding_cache="cache")
+        return shards("cache")
+
+    whole = fill()
+    ((name, content),) = whole.items()
+    for damaged in (content[:-100], bytes(len(content))):
+        Path("cache", name).write_bytes(damaged)
+        capsys.readouterr()
+        assert fill() == whole
+        assert "again" in capsys.readouterr().err
+    Path("cache", name).unlink()
+    assert fill() == whole
+
+
 def test_what_the_disk_cannot_hold_is_refused_first(tiny, loads, monkeypatch):
     dataset = windows()
     monkeypatch.setattr("shutil.disk_usage", lambda path: types.SimpleNamespace(free=1000))

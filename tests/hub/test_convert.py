@@ -1,7 +1,9 @@
 import io
 import math
+import pickle
 import sys
 import types
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -156,3 +158,33 @@ def test_a_7b_shape_never_uses_fp8():
         settings = vortex_cpu.small_config(4096, layers, use_fp8_input_projections=True)
         Path("big.yml").write_text(yaml.safe_dump(settings))
         assert read_vortex_config(Path("big.yml"))[1] is wanted
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_checkpoint_that_was_zipped_again_gives_the_same_model(arc, tiny, cli, compression):
+    with zipfile.ZipFile(arc[0]) as old, zipfile.ZipFile("again.pt", "w", compression) as new:
+        for name in reversed(old.namelist()):
+            new.writestr(name, old.read(name))
+    cli("convert", "again.pt", "out", "--config", arc[1])
+    assert torch.equal(logits("out"), logits(tiny))
+
+
+def test_transformer_engine_2s_plain_pickles_give_their_scales_and_run_nothing(arc, cli):
+    def as_bytes(value):
+        return torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+
+    def as_version_2(state):
+        for key, blob in state.items():
+            if isinstance(blob, io.BytesIO):
+                blob.seek(0)
+                state[key] = as_bytes(torch.load(blob))
+
+    arc[1].write_text(yaml.safe_dump(TINY | {"use_fp8_input_projections": True}))
+    cli("convert", arc[0], "first", "--config", arc[1])
+    edit(arc[0], as_version_2)
+    cli("convert", arc[0], "second", "--config", arc[1])
+    first, second = (read_json(x, "config.json")["fp8_scales"] for x in ("first", "second"))
+    assert first == second != {}
+    edit(arc[0], lambda state: state.update({BLOB: as_bytes(Unlisted())}))
+    assert "allow-list" in cli("convert", arc[0], "third", "--config", arc[1], status=2).err
+    assert not Path("it ran").exists()

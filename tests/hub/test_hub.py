@@ -7,10 +7,16 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from peft import AutoPeftModelForTokenClassification, PeftModel
-from samples import SPLITS, example_bases, random_ids, read_json, write_fasta
+from samples import ROOT, SPLITS, example_bases, random_ids, read_json, write_fasta
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForTokenClassification
 
-from genomic_hf import Evo2ForCausalLM, Evo2PeftModel, InputError
+from genomic_hf import (
+    Evo2ForCausalLM,
+    Evo2PeftModel,
+    ExonTrainer,
+    ExonTrainingArguments,
+    InputError,
+)
 from genomic_hf.common.templates import _as_markdown_text as _as_text
 
 ADAPTER_FILES = {
@@ -126,7 +132,13 @@ def test_a_local_base_leaves_no_path_and_can_be_named(tiny, cli, hub, token):
         loaded = loader.from_pretrained("tester/public-base")
         assert loaded.name_or_path == "tester/base"
         assert loaded.config.pos_weight == read_json("outputs/lora/config.json")["pos_weight"]
-    assert Evo2ForCausalLM.from_pretrained("tester/base").config.hidden_size == 32
+    argv = "push", "outputs/lora", "wrong-base", "--base_model"
+    assert "different base" in cli(*argv, "demo", status=2).err
+    other = Evo2ForCausalLM.from_pretrained("tester/base")
+    other.model.norm.weight.data += 1
+    other.push_to_hub("other")
+    cli(*argv, "tester/other")
+    assert "weights of tester/other" in cli("predict", "tester/wrong-base", status=2).err
 
 
 def test_names_stay_text_in_the_card():
@@ -135,3 +147,57 @@ def test_names_stay_text_in_the_card():
     name = "<img src=x>|[a](http://b)*c*_d_`e`"
     assert html.unescape(_as_text(name)) == name
     assert not re.search(r"[<>|\[\]()*`]|://", _as_text(name))
+
+
+def test_a_second_push_removes_our_stale_files_in_its_commit_and_no_others(
+    trained, hub, cli, token
+):
+    cli("merge", trained, "merged")
+    cli("push", trained, "twice")
+    files = hub.repos["tester/twice"]
+    files |= (theirs := {"notes.txt": b"mine", "model-notes.safetensors": b"mine too"})
+    commits = len(hub.commits)
+    cli("push", "merged", "twice")
+    assert len(hub.commits) == commits + 1
+    assert theirs.items() <= files.items()
+    assert not [name for name in files if name.startswith("adapter_")]
+    # The first release wrote no list of its files.
+    released = ROOT / "tests/released/0.1.0/adapter"
+    hub.repos["tester/old"] = files = {n: (released / n).read_bytes() for n in ADAPTER_FILES}
+    files |= theirs
+    cli("push", "merged", "old")
+    assert files.keys() == hub.repos["tester/twice"].keys()
+
+
+def test_private_stops_before_anything_goes_to_a_public_repository(trained, hub, cli, token):
+    hub.repos["tester/open"] = {}
+    assert "already public" in cli("push", trained, "open", "--private", status=2).err
+    argv = "train", *SPLITS, "--push_to_hub", "--hub_model_id", "open", "--hub_private_repo"
+    assert "already public" in cli(*argv, status=2).err
+    assert hub.repos["tester/open"] == {}
+    cli("push", trained, "closed", "--private")
+    assert "tester/closed" in hub.private
+
+
+def test_the_stock_arguments_of_push_to_hub_work_or_are_refused_by_name(trained, hub, token):
+    model = Evo2PeftModel.from_pretrained(trained)
+    model.push_to_hub("stock", commit_message="Title", commit_description="Why", tags=["plants"])
+    assert (hub.commits[-1]["summary"], hub.commits[-1]["description"]) == ("Title", "Why")
+    before = dict(hub.repos["tester/stock"])
+    assert {"evo2", "plants"} <= set(ModelCard(before["README.md"].decode()).data.tags)
+    merged = model.merge_and_unload()
+    merged.push_to_hub("stock", create_pr=True)
+    assert hub.commits[-1]["is_proposal"]
+    assert hub.repos["tester/stock"] == before
+    merged.push_to_hub("shards", max_shard_size="200KB")
+    assert sum(name.startswith("model-") for name in hub.repos["tester/shards"]) > 1
+    with pytest.raises(TypeError, match="safe_serialization"):
+        merged.push_to_hub("stock", safe_serialization=False)
+
+    trainer = ExonTrainer(merged, ExonTrainingArguments("by-trainer"))
+    trainer.push_to_hub("From the trainer", license="mit", dataset_tags=["tester/cress"])
+    header = ModelCard(hub.repos["tester/by-trainer"]["README.md"].decode()).data
+    assert (header.license, header.datasets) == ("mit", ["tester/cress"])
+    assert hub.commits[-1]["summary"] == "From the trainer"
+    with pytest.raises(InputError, match="finetuned_from"):
+        trainer.push_to_hub(finetuned_from="other")

@@ -2,8 +2,10 @@
 
 import csv
 import hashlib
+import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import forked
 import pytest
@@ -16,6 +18,7 @@ from torch.nn import functional as F
 from genomic_hf import Evo2ForCausalLM, InputError
 from genomic_hf.architecture.releases import RELEASES
 from genomic_hf.common.files import ASSETS
+from genomic_hf.hub import download
 
 
 @pytest.fixture
@@ -66,6 +69,34 @@ def test_a_damaged_download_is_refused(release, hub, damage, message):
     with pytest.raises(InputError, match=message):
         Evo2ForCausalLM.from_pretrained("evo2_7b")
     assert not [path for path in Path("cache/models").iterdir() if path.is_dir()]
+
+
+def test_one_disk_must_hold_the_download_and_the_converted_model(release, hub, monkeypatch):
+    room = SimpleNamespace(free=1.5 * release.tensor_bytes)
+    monkeypatch.setattr("shutil.disk_usage", lambda path: room)
+    with pytest.raises(InputError, match="downloaded and converted"):
+        Evo2ForCausalLM.from_pretrained("evo2_7b")
+    assert hub.downloads == []
+
+
+def test_a_broken_transfer_is_tried_again_and_then_named(release, monkeypatch):
+    faults, stock = [RuntimeError("CAS service error")] * 5, download.hf_hub_download
+
+    def breaking(*args, **options):
+        if faults:
+            raise faults.pop()
+        return stock(*args, **options)
+
+    monkeypatch.setattr(download, "hf_hub_download", breaking)
+    monkeypatch.setattr(download, "_RETRY_PAUSES", (0, 0))
+    with pytest.raises(InputError, match=r"Cannot download .* CAS service error"):
+        Evo2ForCausalLM.from_pretrained("evo2_7b")
+    assert len(faults) == 2
+    assert Evo2ForCausalLM.from_pretrained("evo2_7b").config.release == "evo2_7b"
+
+
+def test_every_release_is_pinned():
+    assert all(re.fullmatch("[0-9a-f]{40}", each.revision) for each in RELEASES.values())
 
 
 def test_a_file_that_arcs_package_joined_is_reused(release, hub):
@@ -120,5 +151,7 @@ def test_verify_passes_at_vortexs_values_and_fails_away_from_them(release, cli, 
             "reference_accuracy_percent": accuracy + accuracy_shift,
         }
         monkeypatch.setitem(RELEASES, "evo2_7b", replace(release, **published))
-        assert ("PASS", "FAIL")[status] in cli("verify", "evo2_7b", status=status).out
+        offloading = () if status else ("--max_memory", 1e-6)
+        said = cli("verify", "evo2_7b", *offloading, status=status).out
+        assert ("PASS", "FAIL")[status] in said
     assert "no reference loss" in cli("verify", "demo", status=2).err

@@ -13,7 +13,14 @@ import torch
 import yaml
 from samples import ROOT, SPLITS, largest_difference, random_ids, read_json, weights_in
 
-from genomic_hf import Evo2Model, Evo2PeftModel, ExonTrainer, InputError, LoraJob
+from genomic_hf import (
+    Evo2ForExonClassification,
+    Evo2Model,
+    Evo2PeftModel,
+    ExonTrainer,
+    InputError,
+    LoraJob,
+)
 from genomic_hf.genome.labels import EXAMPLE_ANNOTATION, EXAMPLE_FASTA
 
 SCRIPT = ROOT / "examples" / "train_lora.py"
@@ -226,3 +233,19 @@ def test_other_jobs_run_under_deepspeed(tiny, argv):
     )
     assert read_json("out/run.json")["zero_stage"] == int(argv[2][-1])
     assert all(weight.numel() for weight in weights_in("out").values())
+
+
+def train_the_head_alone(*argv):
+    with LoraJob.from_command_line(argv=argv) as job:
+        model = Evo2ForExonClassification.from_pretrained(job.model_name, dtype=torch.float32)
+        model.model.requires_grad_(False)
+        trainer = ExonTrainer(model, job.args, None, job.dataset["train"])
+        trainer.train()
+        trainer.save_model()
+
+
+def test_zero3_saves_frozen_weights_whole_without_peft(flags, tiny):
+    forked.run(*flags(8), "--deepspeed", "zero3", function=train_the_head_alone, ranks=2)
+    base = Evo2Model.from_pretrained(tiny, dtype=torch.float32)
+    ours = Evo2ForExonClassification.from_pretrained("out").model
+    torch.testing.assert_close(ours.layers[0].state_dict(), base.layers[0].state_dict())

@@ -166,6 +166,13 @@ def test_a_misspelt_optimizer_or_scheduler_is_named(section, misspelt, right):
         resolve(deepspeed={section: {"type": misspelt}})
 
 
+def test_deepspeeds_other_name_for_gathering_is_accepted_and_its_adam_needs_no_compiler():
+    zero = {"stage": 3, "gather_16bit_weights_on_model_save": True}
+    launch = resolve(deepspeed={"zero_optimization": zero, "optimizer": {"type": "Adam"}})
+    assert launch.strategy == "zero3"
+    assert launch.deepspeed.config["optimizer"]["params"]["torch_adam"]
+
+
 def test_explicit_flags_are_told_from_defaults():
     assert ExonTrainingArguments("out", seed=42).explicit_flags == {"output_dir", "seed"}
     (args,) = HfArgumentParser(ExonTrainingArguments).parse_args_into_dataclasses(["--seed", "1"])

@@ -64,6 +64,8 @@ def test_our_lora_pass_is_stock_pefts(tiny):
     )
     ours, stock = stirred(Evo2PeftModel(base(tiny), config)), get_peft_model(base(tiny), config)
     stock.load_state_dict(ours.state_dict())
+    for module in stock.modules():  # Our pass would be compared with itself.
+        assert "forward" not in vars(module)
     torch.testing.assert_close(gradients(ours), gradients(stock))
     with torch.no_grad():
         torch.testing.assert_close(

@@ -42,8 +42,10 @@ def test_the_naive_filter_is_numpys_convolution():
 
 
 @pytest.mark.parametrize("trainable", [False, True])
-@pytest.mark.parametrize("taps", [3, 7, 128])
-def test_fir(taps, trainable):
+@pytest.mark.parametrize(("taps", "as_on_a_gpu"), [(3, False), (7, False), (7, True), (128, False)])
+def test_fir(taps, as_on_a_gpu, trainable, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr("genomic_hf.ops.fir.CONVOLVING_DEVICES", set())
     for length in AROUND_CHUNKS:
         inputs = noise(2, length, 6).requires_grad_(), noise(3, taps).requires_grad_(trainable)
         assert_same_with_gradients(fir, fir_naive, inputs)
