@@ -117,7 +117,8 @@ class Handler(BaseHTTPRequestHandler):
             elif line["key"] == "deletedFile":
                 del files[entry["path"]]
         commit = hub.commit_of(repo)
-        self.reply({"commitUrl": f"{hub.url}/{repo}/commit/{commit}", "commitOid": commit})
+        reply = {"commitUrl": f"{hub.url}/{repo}/commit/{commit}", "commitOid": commit}
+        self.reply(reply | {"pullRequestUrl": f"{hub.url}/{repo}/discussions/1"})
 
     def body(self):
         return self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -32,7 +32,7 @@ def placement(
 ) -> dict[str, Any]:
     """Options for `from_pretrained`. `max_memory` limits the weights on each device, in bytes."""
     needs, found = forward_estimate(work), detect_devices(device.type)
-    rooms: dict[Any, float] = {device: max_memory or float("inf")}
+    rooms: dict[Any, float] = {device.type: max_memory or float("inf")}
     if device.type == "cuda":
         room = max_memory or USABLE_SHARE * found.memory - needs.activations
         # Ranks have a GPU each, and one process has them all.
