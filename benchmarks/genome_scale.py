@@ -26,12 +26,14 @@ _LOAD = "import genomic_hf as g, sys; g.load_exon_dataset(*sys.argv[1:], window=
 
 
 def write_copies(folder: Path, bases: bytes, rows: list[bytes], copies: int) -> tuple[Path, Path]:
-    """Each copy is one base longer, or the splits would be found to share sequence."""
+    """Each copy has its own changed base in every 60, or the splits would share sequence."""
     fasta, gtf = folder / f"{copies}.fa", folder / f"{copies}.gtf"
     with fasta.open("wb") as genome, gtf.open("wb") as genes:
         for copy in range(copies):
             if bases:
-                genome.write(b">c%d\n%s%s\n" % (copy, bases, b"A" * copy))
+                changed = bytearray(bases)
+                changed[copy::60] = bases[copy::60].translate(bytes.maketrans(b"ACGT", b"CGTA"))
+                genome.write(b">c%d\n%s\n" % (copy, changed))
             genes.writelines(b"c%d\t%s\n" % (copy, row) for row in rows)
     return fasta, gtf
 

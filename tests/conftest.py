@@ -1,5 +1,6 @@
 """Every test runs in a folder of its own, with private caches and the Hub on loopback."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -21,6 +22,10 @@ os.environ.update(
     OMP_NUM_THREADS="1",
     PYTHONPATH=str(Path(__file__).parent),
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries call the collector often, and it would walk all their modules.
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["forked", "deepspeed", "genomic_hf.tasks.exons.head_job", "genomic_hf.tasks.next_base.job"]
-)
+CONTEXT.set_forkserver_preload(["preloaded"])
 
 
 class Result(NamedTuple):

@@ -13,6 +13,8 @@ from genomic_hf.hub.fingerprint import weights_fingerprint
 from genomic_hf.tasks.exons.options import LORA_FLAGS
 from genomic_hf.training.flags import parse_training_flags
 
+LIBRARY_NOISE = re.compile(r".*(?:\wWarning|WARNING|LOAD REPORT|\[transformers\]|site-packages).*")
+
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_commands_help_has_its_purpose_and_an_example_with_known_flags(cli, command):
@@ -69,7 +71,7 @@ def test_a_yaml_file_stands_in_for_flags_and_the_command_line_wins():
     }
 
 
-def test_the_head_example_runs():
+def test_the_head_example_runs_and_no_library_speaks():
     argv = [
         sys.executable,
         ROOT / "examples" / "train_exon_classifier.py",
@@ -80,6 +82,7 @@ def test_the_head_example_runs():
     result = subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True)
     assert "genomic-hf predict outputs/head" in result.stdout
     assert Path("outputs/head/report.html").is_file()
+    assert not LIBRARY_NOISE.findall(result.stdout + result.stderr)
 
 
 def test_a_built_wheel_trains_with_a_named_profile_outside_the_checkout():
@@ -99,7 +102,8 @@ def test_a_built_wheel_trains_with_a_named_profile_outside_the_checkout():
         "--profile",
         "a100_zero2",
     ]
-    subprocess.run(list(map(str, argv)), check=True)
+    result = subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True)
+    assert not LIBRARY_NOISE.findall(result.stdout + result.stderr)
     assert str(Path.cwd()) in read_json("outputs/lora/run.json")["deepspeed_config"]
 
 
