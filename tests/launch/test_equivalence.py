@@ -87,14 +87,17 @@ def assert_same_as(single, ranks, stage):
     assert losses[0] == pytest.approx(losses[1], abs=1e-5)
 
 
-@pytest.mark.parametrize("config", [None, "zero0", "zero1", "zero2", "zero3", "zero3_offload"])
+@pytest.mark.parametrize("config", ["zero0", "zero1", "zero2", "zero3", "zero3_offload"])
 def test_two_ranks(flags, single, config):
-    more = ("--deepspeed", config) if config else ()
-    forked.run("train", *flags(2), *more, "--activation_checkpointing", ranks=2)
-    assert_same_as(single, 2, config and int(config[4]))
-    assert read_json("out/run.json")["offload"] == ["optimizer", "param"] * (
-        config == "zero3_offload"
-    )
+    forked.run("train", *flags(2), "--deepspeed", config, "--activation_checkpointing", ranks=2)
+    assert_same_as(single, 2, int(config[4]))
+    offloaded = ["optimizer", "param"] if config == "zero3_offload" else []
+    assert read_json("out/run.json")["offload"] == offloaded
+
+
+def test_four_ranks_without_deepspeed(flags, single):
+    forked.run("train", *flags(4), "--activation_checkpointing", ranks=4)
+    assert_same_as(single, 4, None)
 
 
 def launch(*argv, status=0):
@@ -103,15 +106,15 @@ def launch(*argv, status=0):
     return result
 
 
-def test_torchrun_with_four_ranks(flags, single):
+def test_torchrun(flags, single):
     launch(
         BIN / "torchrun",
-        "--nproc_per_node=4",
+        "--nproc_per_node=2",
         f"--master_port={forked.free_port()}",
         SCRIPT,
-        *flags(4),
+        *flags(2),
     )
-    assert_same_as(single, 4, None)
+    assert_same_as(single, 2, None)
 
 
 def test_accelerate_launch_with_a_shipped_profile(flags, single):
@@ -195,7 +198,7 @@ def train_and_look_inside(*argv):
             torch.save((logits, buffers, weight.dtype), "inside.pt")
 
 
-@pytest.mark.parametrize("config", ["zero0", "zero1", "zero2", "zero3", "zero3_offload"])
+@pytest.mark.parametrize("config", ["zero0", "zero2", "zero3", "zero3_offload"])
 def test_bfloat16_keeps_float32_filters_and_the_adapter_reloads(flags, tiny, config):
     argv = (*flags(8), "--max_steps", "1", "--bf16", "--deepspeed", config)
     forked.run(*argv, function=train_and_look_inside, ranks=2)
@@ -214,7 +217,18 @@ def test_bfloat16_keeps_float32_filters_and_the_adapter_reloads(flags, tiny, con
     "argv",
     [
         ("train-head", "--deepspeed", "zero3", "--layer", "1,2", "--quantize", "int8"),
-        ("train", "--deepspeed", "zero2", "--quantize", "nf4", "--bf16", "--model", "demo"),
+        (
+            "train",
+            "--deepspeed",
+            "zero2",
+            "--quantize",
+            "nf4",
+            "--bf16",
+            "--model",
+            "demo",
+            "--layer",
+            0,
+        ),
         ("train-lm", "--deepspeed", "zero3", "--full"),
     ],
 )

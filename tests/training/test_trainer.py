@@ -16,7 +16,7 @@ from genomic_hf import (
     ExonTrainingArguments,
     InputError,
 )
-from genomic_hf.models.layers import Evo2Block
+from genomic_hf.models.layers import Evo2MLP
 from genomic_hf.models.losses import binary_loss
 from genomic_hf.tasks.exons.predictor import to_probabilities
 from genomic_hf.training.usage import Usage
@@ -167,15 +167,16 @@ def test_a_run_leaves_its_record_and_logs_speed_and_memory(trained):
 
 def counting_passes(tiny, cli, monkeypatch, *flags):
     """How many blocks a step runs a second time."""
-    passes, forward = [], Evo2Block.forward
+    passes, forward = [], Evo2MLP.forward
 
     def counted(self, *args, **kwargs):
         passes.append(self.training and torch.is_grad_enabled())
         return forward(self, *args, **kwargs)
 
+    brief = "--eval_chromosomes", "chr1_d:1-500", "--test_chromosomes", "chr1_e:1-500"
     with monkeypatch.context() as patch:
-        patch.setattr(Evo2Block, "forward", counted)
-        cli("train", "--model", tiny, *SPLITS, "--max_steps", 1, "--layer", 3, *flags)
+        patch.setattr(Evo2MLP, "forward", counted)
+        cli("train", "--model", tiny, *SPLITS, "--max_steps", 1, "--layer", 3, *brief, *flags)
     return sum(passes) - 4
 
 
