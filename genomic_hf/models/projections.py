@@ -40,7 +40,7 @@ def project(
 
 def only_adapter(layer: Any) -> str | None:
     """The name of a LoRA layer's one adapter, if that simply adds onto the base layer."""
-    names = list(layer.lora_A)
+    names = list(layer.lora_A.keys())
     is_simple = len(names) == 1 and layer.active_adapters == names and not layer.lora_variant
     return names[0] if is_simple and not (layer.merged or layer.disable_adapters) else None
 

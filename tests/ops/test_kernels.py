@@ -1,11 +1,13 @@
 """Triton decides at import whether it interprets, so each check runs in a process of its own."""
 
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import forked
 import kernel_checks as checks
 import pytest
 import torch
+from packaging.version import Version
 from samples import SPLITS, largest_difference, random_ids, read_json
 
 from genomic_hf import Evo2Config, Evo2ForExonClassification, Evo2PeftModel, InputError
@@ -14,6 +16,8 @@ pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not i
 
 
 def interpreted(function, *args, **options):
+    if Version(version("triton")) < Version("3.7") and Version(version("numpy")) >= Version("2.4"):
+        pytest.skip("Before 3.7, Triton's interpreter fails with NumPy 2.4")
     return forked.run(
         *args, function=function, env={"TRITON_INTERPRET": "1"}, fresh=True, **options
     )

@@ -173,10 +173,9 @@ def counting_passes(tiny, cli, monkeypatch, *flags):
         passes.append(self.training and torch.is_grad_enabled())
         return forward(self, *args, **kwargs)
 
-    brief = "--eval_chromosomes", "chr1_d:1-500", "--test_chromosomes", "chr1_e:1-500"
     with monkeypatch.context() as patch:
         patch.setattr(Evo2MLP, "forward", counted)
-        cli("train", "--model", tiny, *SPLITS, "--max_steps", 1, "--layer", 3, *brief, *flags)
+        cli("train", "--model", tiny, *SPLITS, "--max_steps", 1, "--layer", 3, *flags)
     return sum(passes) - 4
 
 
