@@ -28,6 +28,10 @@ def pytest_collection_finish():
     gc.freeze()  # The libraries call the collector often, and it would walk all their modules.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton would report frozen objects as leaks.
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

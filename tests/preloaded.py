@@ -1,5 +1,6 @@
 """The slow imports, done once in the process that all others are forked from."""
 
+import atexit
 import gc
 from importlib import import_module
 
@@ -17,3 +18,4 @@ for name in (
     import_module(name)
 # A child's collector would otherwise walk, and so copy, every page of these.
 gc.freeze()
+atexit.register(gc.unfreeze)

@@ -1,6 +1,7 @@
 """Small models, sequences and flags that many tests share."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from genomic_hf.genome.labels import EXAMPLE_FASTA
 
 ROOT = Path(__file__).parents[1]
 TINY = vortex_cpu.small_config(32, 4, 2, 48, 4)
+LIBRARY_NOISE = re.compile(r".*(?:\wWarning|WARNING|LOAD REPORT|\[transformers\]|site-packages).*")
 SPLITS = (
     *("--chromosomes", "chr1_a:1-3000", "--eval_chromosomes", "chr1_d:1-2500"),
     *("--test_chromosomes", "chr1_e:1-2500", "--window", 128),

@@ -98,6 +98,7 @@ def prepare_ranks() -> None:
     choose_gloo_interface()
     # Accelerate has set each rank's device by then, so the one that NCCL guesses is right.
     warnings.filterwarnings("ignore", r"barrier\(\): using the device|No device id is provided")
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # Accelerate passes it.
 
 
 def join_ranks(use_cpu: bool) -> torch.device:

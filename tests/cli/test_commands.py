@@ -5,15 +5,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from samples import ROOT, SPLITS, read_json
+from samples import LIBRARY_NOISE, ROOT, SPLITS, read_json
 
 from genomic_hf.cli import COMMANDS
 from genomic_hf.common.files import ASSETS
 from genomic_hf.hub.fingerprint import weights_fingerprint
 from genomic_hf.tasks.exons.options import LORA_FLAGS
 from genomic_hf.training.flags import parse_training_flags
-
-LIBRARY_NOISE = re.compile(r".*(?:\wWarning|WARNING|LOAD REPORT|\[transformers\]|site-packages).*")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

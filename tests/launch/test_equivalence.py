@@ -11,7 +11,15 @@ import forked
 import pytest
 import torch
 import yaml
-from samples import ROOT, SPLITS, largest_difference, random_ids, read_json, weights_in
+from samples import (
+    LIBRARY_NOISE,
+    ROOT,
+    SPLITS,
+    largest_difference,
+    random_ids,
+    read_json,
+    weights_in,
+)
 
 from genomic_hf import (
     Evo2ForExonClassification,
@@ -96,7 +104,8 @@ def test_two_ranks(flags, single, config):
 
 
 def test_four_ranks_without_deepspeed(flags, single):
-    forked.run("train", *flags(4), "--activation_checkpointing", ranks=4)
+    result = forked.run("train", *flags(4), "--activation_checkpointing", ranks=4)
+    assert not LIBRARY_NOISE.findall(result.out + result.err)
     assert_same_as(single, 4, None)
 
 
