@@ -33,9 +33,9 @@ def lora_linears(
     """
     a = torch.stack([layer[2] for layer in layers]).to(x.dtype)
     tensors = [t for weight, bias, _, b in layers for t in (weight, bias, b.to(x.dtype))]
-    first, second, remake = (
-        (None, None, None) if source is None else (*source.tensors(), tuple(source)[2:])
-    )
+    first = second = remake = None
+    if source is not None:
+        (first, second), remake = source.tensors(), (source.eps, source.with_gelu)
     rows, settings = x.flatten(0, -2).contiguous(), (scaling / (1 - p), p, remake)
     results = _LoraLinears.apply(settings, rows, first, second, a, new_seed(), *tensors)
     return [y.unflatten(0, x.shape[:-1]) for y in results]
