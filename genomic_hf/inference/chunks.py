@@ -42,8 +42,8 @@ def warn_beyond_context(names: list[str], lengths: list[int], config: Any) -> No
     context = config.max_position_embeddings
     if longer := [name for name, length in zip(names, lengths, strict=True) if length > context]:
         note_once(
-            f"Warning: {len(longer):,} sequences are longer than the {context:,} bases that this "
-            f"model was trained on: {some(longer, 3)}. They are read whole, but it may do poorly."
+            f"Warning: this model was trained on {context:,} bases, and may do poorly on longer "
+            f"sequences. These are read whole: {some(longer, 3)}."
         )
 
 

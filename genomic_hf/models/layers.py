@@ -231,9 +231,14 @@ class Evo2Hyena(Float32Buffers):
 
     def _fir_with_history(self, x: Tensor, taps: Tensor, cache: Cache, slot: int) -> Tensor:
         groups, count = taps.shape
-        history = cache.update_conv_state(x.mT, self.layer_idx, slot, conv_kernel_size=count)
+        # The cache has positions last, so it gets only the end that it keeps: a transpose is slow.
+        end = x[:, -count:].mT
+        history = cache.update_conv_state(end, self.layer_idx, slot, conv_kernel_size=count)
         if x.shape[1] > 1:
-            return fir(history.mT, taps)[:, -x.shape[1] :]
+            if slot == 0:  # `generate` goes on from this count of positions.
+                cache.layers[self.layer_idx].cumulative_length_linear += x.shape[1] - end.shape[2]
+            earlier = history[..., : -end.shape[2]].mT.contiguous()
+            return fir(torch.cat([earlier, x], 1), taps)[:, -x.shape[1] :]
         recent = history[..., -count:].unflatten(1, (groups, -1))
         return (recent @ taps.flip(1)[..., None].to(x.dtype)).view(x.shape)
 

@@ -155,3 +155,15 @@ def test_the_blocks_compile_without_graph_breaks(lm):
     ids = random_ids(1, 200)
     compiled = torch.compile(lm.requires_grad_(False), fullgraph=True, backend="eager")
     assert relative_error(compiled(ids).logits, lm(ids).logits) < 1e-5
+
+
+@torch.no_grad()
+def test_a_cache_that_is_fed_in_pieces_counts_them_and_gives_the_whole_pass(tiny):
+    model, ids = Evo2ForCausalLM.from_pretrained(tiny, dtype=torch.float32), random_ids(2, 400)
+    cache, pieces = None, []
+    for piece in ids.split([2, 200, 1, 5, 192], dim=1):
+        output = model(piece, cache=cache, use_cache=True)
+        cache = output.cache
+        pieces.append(output.logits)
+    assert cache.get_seq_length() == 400
+    assert relative_error(torch.cat(pieces, 1), model(ids).logits) < 1e-5

@@ -62,7 +62,7 @@ def test_score_reads_a_record_within_the_context_whole_and_in_chunks(cli, tiny, 
 def test_a_record_beyond_the_context_gets_a_warning_and_plan_tells_the_longest(cli):
     Path("flags.yaml").write_text("model: demo\nlayer: 0\noutput: e.parquet\n")
     said = cli("embed", "flags.yaml", "--fasta", write_fasta("r.fa", r=random_dna(1025))).err
-    assert "longer than the 1,024 bases" in said
+    assert "trained on 1,024 bases" in said
     # 72 GB less 13.4 of weights and 0.8 of a chunk, over 6 x 2 x 4,096 x 2 bytes a base
     assert "590,000 bases for `score`" in cli("plan", "--model_size", "7b", "--gpu_memory", 80).out
 
