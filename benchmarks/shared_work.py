@@ -49,7 +49,7 @@ def saturation(name: str, genome: Genome, folder: Path) -> None:
             "ours": lambda: genomic_hf(["variants", name, "--use_cpu", *flags]),
             "loop": lambda: theirs.extend(plain_loop(name, genome)),
         },
-        2,
+        3,
     )
     with output.open() as file:
         ours = [float(row["log_likelihood_ratio"]) for row in csv.DictReader(file, delimiter="\t")]
