@@ -8,8 +8,8 @@ from typing import Any
 from transformers import PythonBackend
 
 from genomic_hf.architecture.releases import is_builtin
+from genomic_hf.architecture.tokens import PAD_ID
 
-PAD_ID = 1
 _VOCAB_SIZE = 512
 _TOKENIZER_OPTIONS = {"padding_side", "truncation_side", "model_max_length"}
 

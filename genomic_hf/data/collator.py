@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from genomic_hf.architecture.tokenization import PAD_ID
+from genomic_hf.architecture.tokens import PAD_ID
 from genomic_hf.common.errors import InputError
 from genomic_hf.genome.fasta import as_bases
 from genomic_hf.genome.labels import UNLABELLED

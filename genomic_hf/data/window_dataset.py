@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from datasets import Dataset, DatasetDict
 
-from genomic_hf.architecture.tokenization import PAD_ID
+from genomic_hf.architecture.tokens import PAD_ID
 from genomic_hf.common import files, formats, patches
 from genomic_hf.common.errors import InputError
 from genomic_hf.data.collator import collate
