@@ -9,9 +9,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import nn
 
-from benchmarks.measure import best_times
+from benchmarks.measure import best_times, matmuls
 from genomic_hf import Evo2Config, Evo2ForExonClassification, Evo2Model, Evo2PeftModel
 from genomic_hf.architecture.releases import RELEASES
 from genomic_hf.launch.devices import detect_devices
@@ -20,23 +19,6 @@ from genomic_hf.ops import dispatch
 from tests import vortex_cpu
 
 Work = Callable[[], Any]
-
-
-def matmuls(model: nn.Module, rows: int, backward: bool) -> Work:
-    """The frozen projections alone, which need no gradient of their own."""
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-    weights = [layer.weight for layer in layers if layer.weight.dtype == torch.bfloat16]
-    sizes = {size for weight in weights for size in weight.shape}
-    inputs = {size: torch.randn(rows, size).to(weights[0]) for size in sizes}
-
-    @torch.no_grad()
-    def work() -> None:
-        for weight in weights:
-            inputs[weight.shape[1]] @ weight.t()
-            if backward:
-                inputs[weight.shape[0]] @ weight
-
-    return work
 
 
 def compare(title: str, ours: Work, name: str, other: Work, device: str) -> None:

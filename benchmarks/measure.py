@@ -1,4 +1,4 @@
-"""Clocks and memory gauges."""
+"""Clocks, the matmul floor and memory gauges."""
 
 from __future__ import annotations
 
@@ -29,6 +29,23 @@ def best_times(
     """Taken in turns, so that a slow spell of the machine hits all alike."""
     rounds = [{name: seconds(work, device) for name, work in works.items()} for _ in range(repeats)]
     return {name: min(times[name] for times in rounds) for name in works}
+
+
+def matmuls(model: torch.nn.Module, rows: int, backward: bool) -> Callable[[], None]:
+    """A floor: the frozen bfloat16 projections alone, without LoRA's or attention's matmuls."""
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    weights = [layer.weight for layer in layers if layer.weight.dtype == torch.bfloat16]
+    sizes = {size for weight in weights for size in weight.shape}
+    inputs = {size: torch.randn(rows, size).to(weights[0]) for size in sizes}
+
+    @torch.no_grad()
+    def work() -> None:
+        for weight in weights:
+            inputs[weight.shape[1]] @ weight.t()
+            if backward:
+                inputs[weight.shape[0]] @ weight
+
+    return work
 
 
 def peak_tensor_bytes(work: Callable[[], Any], device: str = "cpu") -> int:

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 import yaml
-from torch import Tensor, nn
+from torch import Tensor
 
-from benchmarks.measure import best_times, peak_tensor_bytes, seconds
+from benchmarks.measure import best_times, matmuls, peak_tensor_bytes, seconds
 from genomic_hf.cli import main as genomic_hf
 from genomic_hf.models.backbone import Evo2Model
 from genomic_hf.models.pretrained import expecting_new_head
@@ -50,20 +50,6 @@ class Stripe:
     def ours(self, x: Tensor) -> Tensor:
         return self.model(inputs_embeds=x).last_hidden_state
 
-    def floor(self, backward: bool) -> Callable[[], None]:
-        """The projections' matmuls alone. Attention's are not counted."""
-        weights = [m.weight for m in self.model.modules() if isinstance(m, nn.Linear)]
-        sizes = {size for weight in weights for size in weight.shape}
-        inputs = {size: torch.randn(LENGTH, size).to(weights[0]) for size in sizes}
-
-        def work() -> None:
-            for weight in weights:
-                inputs[weight.shape[1]] @ weight.t()
-                if backward:
-                    inputs[weight.shape[0]] @ weight
-
-        return work
-
 
 def one_pass(function: Callable[[Tensor], Tensor], x: Tensor, backward: bool) -> None:
     with torch.set_grad_enabled(backward):
@@ -86,7 +72,9 @@ def speed(stripe: Stripe, repeats: int, compiled: bool) -> None:
         }
         if compiled:
             works["compiled"]()
-        times = best_times(works | {"floor": stripe.floor(backward)}, repeats, stripe.device)
+        times = best_times(
+            works | {"floor": matmuls(stripe.model, LENGTH, backward)}, repeats, stripe.device
+        )
         cells = (
             f"{name} {time:.3g} s ({times['Vortex'] / time:.2f}x)" for name, time in times.items()
         )

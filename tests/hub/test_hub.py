@@ -135,6 +135,7 @@ def test_a_local_base_leaves_no_path_and_can_be_named(tiny, cli, hub, token):
     argv = "push", "outputs/lora", "wrong-base", "--base_model"
     assert "different base" in cli(*argv, "demo", status=2).err
     other = Evo2ForCausalLM.from_pretrained("tester/base")
+    assert other.config.hidden_size == 32
     other.model.norm.weight.data += 1
     other.push_to_hub("other")
     cli(*argv, "tester/other")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pybigtools
 import pytest
 import torch
 from samples import contents, example_bases, write_fasta
@@ -9,6 +10,11 @@ from samples import contents, example_bases, write_fasta
 from genomic_hf import Evo2Model, InputError
 from genomic_hf.launch import devices
 from genomic_hf.launch.placement import spread
+
+
+def probabilities(folder):
+    with pybigtools.open(f"{folder}/exon_probability.bw") as track:
+        return track.values("a", fillna=None)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +34,7 @@ def test_offloaded_layers_give_the_same_results(argv, trained, cli):
     spread_out = contents("out")
     if "predict" in argv:  # An adapter is folded only into weights that are at hand.
         del whole["exon_probability.bw"], spread_out["exon_probability.bw"]
+        assert probabilities("out") == pytest.approx(probabilities("whole"), abs=1e-5)
     assert spread_out == whole
 
 

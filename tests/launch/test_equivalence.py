@@ -207,7 +207,7 @@ def train_and_look_inside(*argv):
             torch.save((logits, buffers, weight.dtype), "inside.pt")
 
 
-@pytest.mark.parametrize("config", ["zero0", "zero2", "zero3", "zero3_offload"])
+@pytest.mark.parametrize("config", ["zero0", "zero1", "zero2", "zero3", "zero3_offload"])
 def test_bfloat16_keeps_float32_filters_and_the_adapter_reloads(flags, tiny, config):
     argv = (*flags(8), "--max_steps", "1", "--bf16", "--deepspeed", config)
     forked.run(*argv, function=train_and_look_inside, ranks=2)
