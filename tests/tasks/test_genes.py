@@ -189,3 +189,14 @@ def test_an_annotation_with_no_cds_is_refused_before_any_download(cli, hub):
     argv = "train-genes", "--fasta", write_fasta("g.fa", c=random_dna(99)), "--annotation", "a.gff"
     assert "has no CDS rows" in cli(*argv, status=2).err
     assert hub.downloads == []
+
+
+def test_zero3_trains_a_finder_whose_head_starts_as_without_it():
+    splits = "--chromosomes", "chr1_a:1-40000", "--eval_chromosomes", "chr1_d:1-15000"
+    splits += "--test_chromosomes", "chr1_e:1-15000", "--layer", 0, "--eval_strategy", "no"
+    still = "--max_steps", 1, "--learning_rate", 0, "--deepspeed", "zero3", "--output_dir", "out"
+    forked.run("train-genes", *splits, *still, ranks=2)
+    assert read_json("out/run.json")["zero_stage"] == 3
+    new, saved = (Evo2ForGenePrediction.from_pretrained(name) for name in ("demo", "out"))
+    assert new.classifier.output.bias.min() == -5
+    torch.testing.assert_close(saved.classifier.output.bias, new.classifier.output.bias)

@@ -43,8 +43,9 @@ class GeneHead(Head):
         inner = min(width, 256)
         super().__init__(width, len(NAMES), inner)
         self.mixers = nn.ModuleList(_Mixer(inner, reach) for reach in _REACHES)
-        with torch.no_grad():
-            self.output.bias.copy_(torch.tensor(_USUAL_LOGITS))
+        # Empty while ZeRO-3 builds the model; loading then fills this head, or makes a new one.
+        if self.output.bias.numel():
+            self.output.bias.data.copy_(torch.tensor(_USUAL_LOGITS))
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         plus, minus = self.in_both_orders(features)
